@@ -1,0 +1,3 @@
+from graphwright.cli import main
+
+main(prog_name="graphwright")

@@ -1,0 +1,60 @@
+"""The command line. Each command's module imports its heavy dependencies inside the command."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import click
+
+from graphwright import __version__
+from graphwright.errors import ConfigError, GraphwrightError
+
+# Each is a module of this package that defines a click command of the same name.
+_COMMANDS = ("demo", "init", "run", "serve", "rewrite", "inspect", "diff", "verify", "audit")
+
+
+def _be_verbose(_context: click.Context, _option: click.Parameter, verbose: bool) -> None:
+    if verbose:
+        os.environ["GRAPHWRIGHT_VERBOSE"] = "1"
+
+
+_verbose = click.option(
+    "--verbose",
+    is_flag=True,
+    expose_value=False,
+    callback=_be_verbose,
+    help="Show TensorFlow's and Prefect's own messages.",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        if all(parameter.name != "verbose" for parameter in command.params):
+            _verbose(command)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GraphwrightError as error:
+            failure = click.ClickException(str(error))
+            failure.exit_code = 2 if isinstance(error, ConfigError) else 1  # type: ignore[misc]
+            raise failure from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(__version__)
+@_verbose
+def main() -> None:
+    """Rewrite TensorFlow models, verify the results and audit every change.
+
+    \b
+    Example:
+      graphwright demo
+    """

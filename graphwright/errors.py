@@ -1,0 +1,30 @@
+"""Errors that a user can act on. Each message is one line that names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GraphwrightError(Exception):
+    """Trying again will not help until something is changed."""
+
+
+class ConfigError(GraphwrightError):
+    """The call or the configuration is wrong."""
+
+
+class ModelError(GraphwrightError):
+    """One model cannot be read, or cannot be rewritten as asked."""
+
+
+class StorageError(GraphwrightError):
+    """A location cannot be read or written."""
+
+
+class TransientError(GraphwrightError):
+    """The same request may succeed later."""
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """The end of a message that offers the nearest valid names, or nothing."""
+    nearest = get_close_matches(name, list(valid), n=3, cutoff=0.5)
+    return f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

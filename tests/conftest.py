@@ -1,0 +1,13 @@
+import os
+
+os.environ.update(
+    AWS_ACCESS_KEY_ID="graphwright-test",
+    AWS_SECRET_ACCESS_KEY="graphwright-test-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+pytest_plugins = ["support.s3", "support.prefect_server"]

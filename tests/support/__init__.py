@@ -1,0 +1,1 @@
+"""What the tests share: graph builders, servers and the optional corpus of real models."""
