@@ -1,0 +1,138 @@
+"""Long-lived worker processes, lent one call at a time within a memory budget.
+
+The workers import this module, so it must not import Prefect.
+"""
+
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+from graphwright.child import Child, ChildLostError
+
+Value = TypeVar("Value")
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_START_SECONDS = 300
+
+
+class PoolClosedError(Exception):
+    """The run is stopping, which is no fault of the model in hand."""
+
+
+class Pool:
+    """Starts a worker whenever a call finds none idle, so the callers' threads bound its size."""
+
+    def __init__(self, budget_bytes: int | None = None):
+        self._budget = memory_budget() if budget_bytes is None else budget_bytes
+        self._idle: list[Child] = []
+        self._lent: dict[Child, int] = {}
+        self._closed = False
+        self._changed = threading.Condition()
+        self._next_in_line = threading.Lock()
+
+    def call(
+        self,
+        function: Callable[..., Value],
+        *arguments: Any,
+        expected_bytes: int = 0,
+        timeout_seconds: float | None = None,
+        memory_limit_bytes: int | None = None,
+    ) -> Value:
+        """Run a module-level function in a worker. Raises ChildLostError if it costs the worker.
+
+        The call waits until `expected_bytes` fit in the budget, or until it can run alone.
+        """
+        with self._lend(expected_bytes) as child:
+            try:
+                _prepare(child, function.__module__, memory_limit_bytes)
+                if self._closed:
+                    raise PoolClosedError
+                return child.call(
+                    function,
+                    *arguments,
+                    timeout_seconds=timeout_seconds,
+                    memory_limit_bytes=memory_limit_bytes,
+                )
+            except Exception:
+                if self._closed:
+                    raise PoolClosedError from None
+                raise
+
+    def close(self) -> None:
+        """Kill every worker. Calls in progress, and later ones, raise PoolClosedError."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+            # A borrower may be just about to start its child, so kill until all have come back.
+            while self._lent:
+                for child in self._lent:
+                    child.close()
+                self._changed.wait(0.05)
+            while self._idle:
+                self._idle.pop().close()
+
+    @contextmanager
+    def _lend(self, expected_bytes: int) -> Iterator[Child]:
+        def may_start() -> bool:
+            return not self._lent or sum(self._lent.values()) + expected_bytes <= self._budget
+
+        # Holding the line keeps a stream of small models from starving a large one.
+        with self._next_in_line, self._changed:
+            self._changed.wait_for(lambda: self._closed or may_start())
+            if self._closed:
+                raise PoolClosedError
+            child = self._idle.pop() if self._idle else Child(quiet=True)
+            self._lent[child] = expected_bytes
+        try:
+            yield child
+        finally:
+            with self._changed:
+                del self._lent[child]
+                self._idle.append(child)
+                self._changed.notify_all()
+
+
+@cache
+def resident_pool() -> Pool:
+    """The pool of a Dask worker, which stays warm between runs and ends with that process."""
+    # Dask marks its workers as daemons, and Python lets no daemon have children for fear of
+    # orphans. These children watch their parent.
+    multiprocessing.current_process().daemon = False
+    return Pool()
+
+
+def memory_budget() -> int:
+    """Four fifths of what the machine has free, or of a container's limit if that is lower."""
+    limits = [psutil.virtual_memory().available]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # Absent, or "max".
+            limits.append(int(Path(file).read_text()))
+    return min(limits) * 4 // 5
+
+
+def _prepare(child: Child, module: str, memory_limit_bytes: int | None) -> None:
+    """Keep a model from paying for imports, a death while idle, or memory that others left."""
+    with suppress(ChildLostError):
+        held = child.call(_warm, module, bool(memory_limit_bytes), timeout_seconds=_START_SECONDS)
+        if not memory_limit_bytes or held < memory_limit_bytes * 3 // 4:
+            return
+        child.close()
+    child.call(_warm, module, False, timeout_seconds=_START_SECONDS)
+
+
+def _warm(module: str, measure: bool) -> int:
+    import_module(module)
+    held = 0
+    if measure:
+        this = psutil.Process()
+        for process in (this, *this.children(recursive=True)):
+            with suppress(psutil.Error):
+                held += process.memory_info().rss
+    return held
