@@ -1,0 +1,154 @@
+"""Real S3 servers on 127.0.0.1: MinIO when `minio` is on PATH, and moto's otherwise.
+
+The `bucket` and `moto_bucket` fixtures point `AWS_ENDPOINT_URL` at their server for one test.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pytest
+
+
+@dataclass
+class Server:
+    kind: str
+    endpoint: str
+
+    def client(self, service="s3"):
+        import boto3
+
+        return boto3.client(service, endpoint_url=self.endpoint)
+
+    @cached_property
+    def s3(self):
+        return self.client()
+
+    def new_bucket(self):
+        name = f"test-{uuid.uuid4().hex[:12]}"
+        self.s3.create_bucket(Bucket=name)
+        return Bucket(self, name)
+
+
+@dataclass
+class Bucket:
+    """A bucket seen through plain boto3, so that tests do not check the product with itself."""
+
+    server: Server
+    name: str
+
+    @property
+    def client(self):
+        return self.server.s3
+
+    def uri(self, key=""):
+        return f"s3://{self.name}/{key}".removesuffix("/")
+
+    def put(self, key, data):
+        self.client.put_object(Bucket=self.name, Key=key, Body=data)
+
+    def upload(self, folder, prefix):
+        for path in sorted(Path(folder).rglob("*")):
+            if path.is_file():
+                self.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def delete(self, key):
+        self.client.delete_object(Bucket=self.name, Key=key)
+
+    def keys(self, prefix=""):
+        pages = self.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.name, Prefix=prefix
+        )
+        return [each["Key"] for page in pages for each in page.get("Contents", ())]
+
+
+@contextmanager
+def running_server(kind, folder):
+    """Start "minio" or "moto", with its data and log in `folder`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    if kind == "minio":
+        command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}"]
+        command += ["--certs-dir", str(folder / "certs"), str(folder / "data")]
+    else:
+        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    environment = os.environ | {
+        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+    }
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+    try:
+        server = Server(kind, f"http://127.0.0.1:{port}")
+        _wait_for(server, port, process, log)
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _wait_for(server, port, process, log):
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    deadline = time.monotonic() + 120
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            socket.create_connection(("127.0.0.1", port), timeout=1).close()
+            server.s3.list_buckets()
+        except (OSError, BotoCoreError, ClientError):
+            time.sleep(0.1)
+        else:
+            return
+    raise RuntimeError(f"{server.kind} did not start:\n{log.read_text()}")
+
+
+@pytest.fixture(scope="session")
+def moto_server(tmp_path_factory):
+    """Always moto, which also serves SQS."""
+    with running_server("moto", tmp_path_factory.mktemp("moto")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server(request, tmp_path_factory):
+    if not shutil.which("minio"):
+        yield request.getfixturevalue("moto_server")
+        return
+    with running_server("minio", tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
+    return s3_server.new_bucket()
+
+
+@pytest.fixture
+def moto_bucket(moto_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto_server.endpoint)
+    return moto_server.new_bucket()
+
+
+@pytest.fixture(params=["local", "s3"])
+def location(request, tmp_path):
+    """An empty location. A test that takes it runs on a folder and on S3."""
+    if request.param == "local":
+        return str(tmp_path / "location")
+    return request.getfixturevalue("bucket").uri("location")
