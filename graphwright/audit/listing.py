@@ -1,0 +1,119 @@
+"""Which files hold a table's rows at this moment, while writers and compactions carry on.
+
+Each day has one chain of merged files. The highest generation names every small file that the
+chain has absorbed, so the rows are that file's, plus those of the small files it does not name.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from graphwright.audit import keys
+from graphwright.errors import StorageError, TransientError
+from graphwright.storage.store import ConflictError, Entry, Store
+
+if TYPE_CHECKING:
+    from graphwright.audit.log import Commit
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_TRIES = 20
+_REQUESTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One day of one table."""
+
+    folder: str
+    merged: Entry | None
+    absorbed: frozenset[str]
+    small: list[Entry]
+    replaced: list[Entry]
+
+    @property
+    def live(self) -> list[Entry]:
+        return [self.merged, *self.small] if self.merged else self.small
+
+
+def list_table(store: Store, table: str) -> list[Partition]:
+    """The days of `results` or `changes`, oldest first."""
+    folders = defaultdict(list)
+    for entry in _steady_listing(store, table):
+        folders[entry.key.rpartition("/")[0]].append(entry)
+    return in_parallel(lambda folder: _partition(store, folder, folders[folder]), sorted(folders))
+
+
+def _steady_listing(store: Store, table: str) -> list[Entry]:
+    # A folder is not listed atomically: one pass can miss both a merged file and its sources.
+    before = None
+    for _ in range(_TRIES):
+        entries = [entry for entry in store.list(f"{table}/") if _is_data(entry.key)]
+        merged = [entry.key for entry in entries if keys.merged_generation(entry.key)]
+        if merged == before:
+            return entries
+        before = merged
+    raise TransientError(f"{store.uri(table)} is being compacted without a pause; try again")
+
+
+def _is_data(key: str) -> bool:
+    return key.endswith(".parquet") and not keys.name_of(key).startswith(".")
+
+
+def _partition(store: Store, folder: str, entries: list[Entry]) -> Partition:
+    newest = max(entries, key=lambda entry: keys.merged_generation(entry.key))
+    if not keys.merged_generation(newest.key):
+        return Partition(folder, None, frozenset(), entries, [])
+
+    import pyarrow.parquet as pq
+
+    from graphwright.audit.parquet import read_footer, reading
+
+    filesystem, root = store.arrow()
+    uri = store.uri(newest.key)
+    with reading(uri), filesystem.open_input_file(f"{root}/{newest.key}") as file:
+        absorbed = read_footer(pq.read_metadata(file), uri)
+    small: list[Entry] = []
+    replaced: list[Entry] = []
+    for entry in entries:
+        if entry is not newest:
+            stale = keys.merged_generation(entry.key) or keys.name_of(entry.key) in absorbed
+            (replaced if stale else small).append(entry)
+    return Partition(folder, newest, absorbed, small, replaced)
+
+
+def commits_without_rows(commits: list["Commit"], results: list[Partition]) -> list["Commit"]:
+    """The commits whose row is in none of these days of `results`."""
+    written: set[str] = set()
+    for partition in results:
+        written.update(map(keys.digest_in, partition.absorbed))
+        written.update(keys.digest_in(keys.name_of(entry.key)) for entry in partition.small)
+    return [commit for commit in commits if keys.commit_digest(commit.key) not in written]
+
+
+def retrying(store: Store, read: Callable[[], T]) -> T:
+    """Call `read`, which lists and reads the log, again if a compaction may have upset it.
+
+    A file that `read` listed is deleted only after a merged file that it did not list is written.
+    So a failure is real once it has happened with the same merged files before and after.
+    """
+    before = None
+    for _ in range(_TRIES):
+        try:
+            return read()
+        except (StorageError, ConflictError):
+            entries = store.list("results/") + store.list("changes/")
+            merged = [entry.key for entry in entries if keys.merged_generation(entry.key)]
+            if merged == before:
+                raise
+            before = merged
+    raise TransientError(f"{store.uri()} is being compacted without a pause; try again")
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map`, with several requests to the store in flight."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,127 @@
+"""Writes the audit log. Planning uses only listings, so pyarrow is loaded when rows are written."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from graphwright.audit import keys
+from graphwright.audit.rows import Result, change_columns, seal_columns
+from graphwright.audit.schema import FORMAT_VERSION, require_known_version
+from graphwright.errors import StorageError
+from graphwright.graph.change import Change
+from graphwright.storage.locations import open_store
+from graphwright.storage.store import ABSENT, ConflictError
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """A commit record, as far as a listing shows it."""
+
+    generation: int
+    state: str
+    key: str
+
+
+class AuditLog:
+    """The log at a local path or an `s3://` URI. Every write can safely be repeated.
+
+    Publishing calls `write_changes`, `commit` and `write_result`, in that order.
+    """
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.store = open_store(location)
+
+    @staticmethod
+    def seal(result: Result, changes: Sequence[Change]) -> str:
+        """The result's `changes_sha256`."""
+        return seal_columns(change_columns(result, changes))
+
+    def write_changes(self, result: Result, changes: Sequence[Change]) -> None:
+        """Write a journal. Readers see it once its result is committed or written."""
+        if changes:
+            from graphwright.audit.parquet import encode
+
+            rows = encode("changes", change_columns(result, changes))
+            self.store.put(keys.changes_key(result), rows)
+
+    def commit(self, result: Result, generation: int, state: str) -> Result | None:
+        """Return the result with its `commit` set, or None if another run holds that commit."""
+        folder = keys.model_folder("commits", result.repository, result.model)
+        key = f"{folder}{generation:08d}-{state}"
+        committed = replace(result, commit=key)
+        record = {"format_version": FORMAT_VERSION, "result": committed.as_json()}
+        try:
+            self.store.put(key, json.dumps(record, indent=1).encode() + b"\n", expect=ABSENT)
+        except ConflictError:
+            # S3 also reports a conflict with a write that then fails.
+            if self.store.stat(key) is None:
+                raise
+            return None
+        return committed
+
+    def write_result(self, result: Result) -> None:
+        """Write a row of `results`. For a published model, pass what `commit` returned."""
+        from graphwright.audit.parquet import encode
+
+        row = result.as_row()
+        self.store.put(keys.result_key(result), encode("results", lambda name: [row[name]]))
+
+    def commits(self, repository: str | None, model: str | None = None) -> dict[str, list[Commit]]:
+        """Each model's commits of its highest generation. There are several only after a race."""
+        newest: dict[str, list[Commit]] = {}
+        for found, commit in self._list_commits(keys.model_folder("commits", repository, model)):
+            if model not in (None, found):
+                continue
+            held = newest.setdefault(found, [])
+            if held and commit.generation > held[0].generation:
+                held.clear()
+            if not held or commit.generation == held[0].generation:
+                held.append(commit)
+        return newest
+
+    def every_commit(self) -> list[Commit]:
+        """The commits of all repositories and generations."""
+        return [commit for _, commit in self._list_commits("commits/")]
+
+    def _list_commits(self, prefix: str) -> list[tuple[str, Commit]]:
+        found = []
+        for entry in self.store.list(prefix):
+            if match := keys.COMMIT_NAME.fullmatch(keys.name_of(entry.key)):
+                model, _ = keys.split_record(entry.key)
+                found.append((model, Commit(int(match[1]), match[2], entry.key)))
+        return found
+
+    def read_commit(self, commit: Commit) -> Result:
+        """The result that a commit record holds."""
+        uri = self.store.uri(commit.key)
+        try:
+            record = json.loads(self.store.read(commit.key))
+            require_known_version(record["format_version"], uri)
+            return Result.from_row(record["result"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise StorageError(f"{uri} is a damaged commit record: {error}") from error
+
+    def mark_attempt(self, repository: str, model: str, fingerprint: str) -> None:
+        """Remember that this fingerprint was tried, so that the upload trigger leaves it alone."""
+        self.store.put(keys.model_folder("attempts", repository, model) + fingerprint, b"")
+
+    def attempts(self, repository: str) -> set[tuple[str, str]]:
+        """Every marked pair of model and fingerprint."""
+        entries = self.store.list(keys.model_folder("attempts", repository))
+        return {keys.split_record(entry.key) for entry in entries}
+
+    def recover(self) -> list[Result]:
+        """Write the row of each commit that a crash left without one, and return those results."""
+        from graphwright.audit.listing import commits_without_rows, list_table, retrying
+
+        def unwritten() -> list[Commit]:
+            commits = self.every_commit()
+            if not commits:
+                return []
+            return commits_without_rows(commits, list_table(self.store, "results"))
+
+        results = [self.read_commit(commit) for commit in retrying(self.store, unwritten)]
+        for result in results:
+            self.write_result(result)
+        return results

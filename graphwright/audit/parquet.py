@@ -1,0 +1,107 @@
+"""How the tables are encoded as Parquet."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from graphwright.audit.rows import Columns
+from graphwright.audit.schema import FORMAT_VERSION, TABLES, require_known_version
+from graphwright.errors import StorageError
+
+# A row group is the least that a question can read, so it is kept small.
+GROUP_ROWS = 16_384
+
+_VERSION = b"graphwright.format_version"
+_SOURCES = b"graphwright.sources"
+
+_TYPES = {
+    "text": pa.string(),
+    "texts": pa.list_(pa.field("element", pa.string())),
+    "time": pa.timestamp("us", "UTC"),
+    "count": pa.int64(),
+    "shape": pa.list_(pa.field("element", pa.int64())),
+    "measure": pa.float64(),
+    "bytes": pa.binary(),
+}
+
+# Row groups are skipped by these. Statistics of the rest would only swell the footer.
+_FILTERED = ("result_id", "run_id", "finished_at", "repository", "model", "rewrite", "action")
+
+
+@cache
+def arrow_schema(table: str) -> pa.Schema:
+    """The schema of `results` or `changes`."""
+    return pa.schema([(name, _TYPES[kind]) for name, kind in TABLES[table].items()])
+
+
+def to_table(table: str, column: Columns) -> pa.Table:
+    """Python values as an Arrow table."""
+    schema = arrow_schema(table)
+    return pa.Table.from_arrays([_array(column(f.name), f.type) for f in schema], schema=schema)
+
+
+def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    # pa.array imports pandas where it is installed, which takes longer than a small rewrite.
+    return pa.scalar(values, pa.large_list(kind)).values
+
+
+def conform(table: str, rows: pa.Table) -> pa.Table:
+    """Rows of any release in today's schema, with nulls in the columns that they lack."""
+    schema = arrow_schema(table)
+    if rows.schema.equals(schema):
+        return rows
+    present = set(rows.column_names)
+    columns = [
+        rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
+        for f in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def open_writer(table: str, sink: Any, sources: Iterable[str] = ()) -> pq.ParquetWriter:
+    """A writer for one file of the log. A merged file names the `sources` that it replaces."""
+    writer = pq.ParquetWriter(
+        sink,
+        arrow_schema(table),
+        compression="zstd",
+        store_schema=False,
+        write_statistics=list(_FILTERED),
+        write_page_checksum=True,
+    )
+    metadata = {_VERSION: str(FORMAT_VERSION)}
+    if names := sorted(sources):
+        metadata[_SOURCES] = json.dumps(names)
+    writer.add_key_value_metadata(metadata)
+    return writer
+
+
+def encode(table: str, column: Columns) -> bytes:
+    """One small file of the log."""
+    sink = pa.BufferOutputStream()
+    with open_writer(table, sink) as writer:
+        writer.write_table(to_table(table, column), row_group_size=GROUP_ROWS)
+    return bytes(sink.getvalue())
+
+
+def read_footer(footer: pq.FileMetaData, uri: str) -> frozenset[str]:
+    """Check that this release can read a file, and return the names of those it replaces."""
+    metadata = footer.metadata or {}
+    require_known_version(int(metadata.get(_VERSION, FORMAT_VERSION)), uri)
+    if "result_id" not in footer.schema.names:
+        raise StorageError(f"{uri} is no part of an audit log: it has no result_id column")
+    return frozenset(json.loads(metadata.get(_SOURCES, "[]")))
+
+
+@contextmanager
+def reading(uri: str) -> Iterator[None]:
+    """Name the file in whatever goes wrong while it is decoded."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = " ".join(str(error).split())
+        raise StorageError(f"{uri} is damaged or unreadable: {cause}") from error

@@ -1,0 +1,132 @@
+"""The rows of the two tables as Python values, and the seal that ties changes to a result."""
+
+import hashlib
+import json
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from operator import attrgetter
+from typing import Any, Literal, Self
+
+from graphwright import __version__
+from graphwright.audit.schema import CHANGES, RESULTS, SEALED, SHARED
+from graphwright.graph.change import Change
+
+Status = Literal["published", "failed", "rejected"]
+
+# Gives one column of a result's changes at a time, so that a long journal is never copied whole.
+Columns = Callable[[str], Sequence[Any]]
+
+
+@dataclass(kw_only=True)
+class Result:
+    """One attempt on a model. Fields are the columns of `results`.
+
+    `finished_at` is copied into the changes and sealed with them, so it is fixed from then on.
+    """
+
+    result_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    run_id: str
+    finished_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    trigger: str = "manual"
+    repository: str | None = None
+    model: str
+    status: Status
+    error: str | None = None
+    source_uri: str | None = None
+    source_sha256: str | None = None
+    output_uri: str | None = None
+    output_sha256: str | None = None
+    change_count: int = 0
+    changes_sha256: str | None = None
+    recipe: str | None = None
+    recipe_hash: str | None = None
+    tool_version: str = __version__
+    verification: str | None = None
+    verification_detail: str | None = None
+    max_abs_error: float | None = None
+    nodes_before: int | None = None
+    nodes_after: int | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    seconds: float | None = None
+    output_files: list[str] = field(default_factory=list)
+    commit: str | None = None
+
+    def as_row(self) -> dict[str, Any]:
+        """The values as Parquet holds them."""
+        return {name: _storable(getattr(self, name)) for name in RESULTS}
+
+    def as_json(self) -> dict[str, Any]:
+        """The row in strict JSON's types, where an infinite error is the text `inf`."""
+        row = self.as_row()
+        row["finished_at"] = _instant(self.finished_at)
+        if self.max_abs_error is not None and not math.isfinite(self.max_abs_error):
+            row["max_abs_error"] = str(self.max_abs_error)
+        return row
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """The inverse of both `as_row` and `as_json`."""
+        values = {name: row[name] for name in RESULTS if name in row}
+        if isinstance(values["finished_at"], str):
+            values["finished_at"] = datetime.fromisoformat(values["finished_at"])
+        if values.get("max_abs_error") is not None:
+            values["max_abs_error"] = float(values["max_abs_error"])
+        values["output_files"] = values.get("output_files") or []
+        return cls(**values)
+
+
+def label(repository: str | None, model: str) -> str:
+    """A model's name in messages."""
+    return model if repository is None else f"{repository}/{model}"
+
+
+def change_columns(result: Result, changes: Sequence[Change]) -> Columns:
+    """A journal as the columns of `changes`."""
+
+    def column(name: str) -> Sequence[Any]:
+        if name in SHARED:
+            return [_storable(getattr(result, name))] * len(changes)
+        if name == "seq":
+            return list(range(len(changes)))
+        values = list(map(attrgetter(name), changes))
+        if CHANGES[name] == "measure":
+            return [None if value is None else float(value) for value in values]
+        return values
+
+    return column
+
+
+def seal_columns(column: Columns) -> str:
+    """`changes_sha256`: a digest of one result's changes, taken a column at a time in `seq` order."""
+    digest = hashlib.sha256()
+    for name in SEALED:
+        values = column(name)
+        if name in SHARED:
+            values = list(dict.fromkeys(values))
+        elif name == "patch":
+            for patch in filter(None, values):
+                digest.update(patch)
+            values = [None if patch is None else len(patch) for patch in values]
+        digest.update(json.dumps(values, separators=(",", ":"), default=_sealable).encode())
+    return digest.hexdigest()
+
+
+def _sealable(value: Any) -> str | int:
+    return _instant(value) if isinstance(value, datetime) else int(value)
+
+
+def _instant(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def _storable(value: Any) -> Any:
+    # A file name that is not UTF-8 reaches Python with surrogates, which Parquet cannot hold.
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, list):
+        return [_storable(item) for item in value]
+    return float(value) if isinstance(value, float) else value
