@@ -45,13 +45,14 @@ class Pool:
         timeout_seconds: float | None = None,
         memory_limit_bytes: int | None = None,
     ) -> Value:
-        """Run a module-level function in a worker. Raises ChildLostError if it costs the worker.
+        """Run a module-level function, or a partial of one, in a worker.
 
+        Raises ChildLostError if the worker dies or passes a limit.
         The call waits until `expected_bytes` fit in the budget, or until it can run alone.
         """
         with self._lend(expected_bytes) as child:
             try:
-                _prepare(child, function.__module__, memory_limit_bytes)
+                _prepare(child, getattr(function, "func", function).__module__, memory_limit_bytes)
                 if self._closed:
                     raise PoolClosedError
                 return child.call(

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import boto3
 from botocore.config import Config
@@ -12,6 +14,9 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from graphwright.errors import StorageError
 from graphwright.pipeline.events import MalformedEventError, created_uris
+
+if TYPE_CHECKING:
+    from mypy_boto3_sqs import SQSClient
 
 _HIDDEN_SECONDS = 120
 _BATCH = 10  # SQS's limit for one request.
@@ -33,14 +38,16 @@ class Inbox:
         self._url = url
         self._warn = warn
         self.held: dict[str, Message] = {}
-        with self._named_errors():
-            session = boto3.Session()
-            region = re.match(r"https://sqs\.([a-z0-9-]+)\.amazonaws\.com", url)
-            self._sqs = session.client(
-                "sqs",
-                region_name=region[1] if region else session.region_name or "us-east-1",
-                config=Config(retries={"mode": "standard"}),
-            )
+
+    @cached_property
+    def _sqs(self) -> "SQSClient":
+        session = boto3.Session()
+        region = re.match(r"https://sqs\.([a-z0-9-]+)\.amazonaws\.com", self._url)
+        return session.client(
+            "sqs",
+            region_name=region[1] if region else session.region_name or "us-east-1",
+            config=Config(retries={"mode": "standard"}),
+        )
 
     def receive(self, wait_seconds: int) -> None:
         """Take what the queue has, waiting for the first message."""

@@ -1,0 +1,85 @@
+"""The summary that a run leaves in Prefect."""
+
+import re
+from collections.abc import Sequence
+
+from prefect.artifacts import create_markdown_artifact
+
+from graphwright.audit.log import AuditLog
+from graphwright.audit.rows import label
+from graphwright.errors import GraphwrightError
+from graphwright.flows.connection import describe
+from graphwright.flows.progress import printable
+from graphwright.flows.reporter import Reporter
+from graphwright.flows.summary import Summary
+
+_MOST_ITEMS = 50
+_MOST_CHARACTERS = 500
+
+Sections = dict[str, Sequence[Sequence[str | None]]]
+
+
+def leave_summary(log: AuditLog, reporter: Reporter, trigger: str) -> None:
+    """The models are published by now, so trouble here is only a warning."""
+    summary = reporter.summary
+    news: Sections = {}
+    # Comparing with earlier runs reads the whole results table: too much for each upload.
+    if summary.results and not summary.dry_run and trigger != "upload":
+        try:
+            news = _since_earlier_runs(log, summary.run_id)
+        except GraphwrightError as error:
+            reporter.warn(f"cannot compare this run with earlier ones: {error}")
+    try:
+        create_markdown_artifact(
+            summary_markdown(summary, news),
+            key=f"graphwright-{'dry-run' if summary.dry_run else trigger}",
+            description=str(summary),
+        )
+    except Exception as error:
+        reporter.warn(f"cannot leave the summary in Prefect: {describe(error)}")
+
+
+def _since_earlier_runs(log: AuditLog, run_id: str) -> Sections:
+    from graphwright.audit.questions import run_summary
+
+    found = run_summary(log, run_id)
+    sections = {
+        "New failures": found.new_failures,
+        "Rewrites that stopped matching": found.stopped_matching,
+        "Changed outputs": found.changed_outputs,
+        "Recovered": found.recovered,
+    }
+    return {title: [(each.label, each.detail) for each in rows] for title, rows in sections.items()}
+
+
+def summary_markdown(summary: Summary, news: Sections) -> str:
+    named = [(label(result.repository, result.model), result) for result in summary.results]
+    sections: Sections = {
+        "Errors": [(str(error),) for error in summary.errors],
+        **news,
+        "Outputs that would change": [(name,) for name in summary.would_change],
+        "Failed": [(name, each.error) for name, each in named if each.status == "failed"],
+        "Rejected": [(name, each.error) for name, each in named if each.status == "rejected"],
+        "Unverified": [
+            (name, each.verification_detail)
+            for name, each in named
+            if each.status == "published" and each.verification == "unverified"
+        ],
+        "Orphaned outputs": [(name,) for name in summary.orphans],
+        "Warnings": [(warning,) for warning in summary.warnings],
+    }
+    lines = [f"# {'Dry run' if summary.dry_run else 'Run'} `{summary.run_id}`", "", f"{summary}."]
+    for title, items in sections.items():
+        if items:
+            lines += ["", f"## {title} ({len(items)})", ""]
+            lines += [f"- {': '.join(map(_code, filter(None, each)))}" for each in items[:_MOST_ITEMS]]
+            if len(items) > _MOST_ITEMS:
+                lines.append(f"- and {len(items) - _MOST_ITEMS} more")
+    return "\n".join(lines) + "\n"
+
+
+def _code(text: str) -> str:
+    """A code span, the one place where Markdown reads no HTML, emphasis or bare link."""
+    text = printable(text[:_MOST_CHARACTERS]) + ("…" if len(text) > _MOST_CHARACTERS else "")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}"

@@ -1,0 +1,45 @@
+"""Runs a pipeline file. Importing this module does not import Prefect."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+from graphwright.errors import ConfigError
+from graphwright.flows.connection import connect
+from graphwright.flows.summary import Summary
+from graphwright.pipeline.config import Pipeline, load_pipeline
+
+
+def run_pipeline(
+    path: str | os.PathLike[str],
+    *,
+    only: str | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+) -> Summary:
+    """Make one pass over every repository, as a Prefect flow, with progress on standard error.
+
+    `only` is a glob of the models to consider, `force` redoes those that are up to date, and
+    `dry_run` rewrites in scratch space and writes nothing. Failed models are in the summary.
+    A wrong file raises ConfigError before Prefect starts.
+    """
+    load_runnable(Path(path))
+    with connect():
+        from graphwright.flows.publish import publish_repositories
+
+        state = publish_repositories(
+            str(Path(path).absolute()), only=only, force=force, dry_run=dry_run, return_state=True
+        )
+        outcome: object = state.result(raise_on_failure=False)
+    if isinstance(outcome, BaseException):
+        raise outcome
+    assert isinstance(outcome, Summary)
+    return outcome
+
+
+def load_runnable(path: Path) -> Pipeline:
+    """Load a pipeline file, and check that what it asks for is installed."""
+    pipeline = load_pipeline(path)
+    if pipeline.workers.dask and not find_spec("prefect_dask"):
+        raise ConfigError(f"{path}: workers.dask needs an extra: pip install 'graphwright[dask]'")
+    return pipeline

@@ -1,0 +1,109 @@
+"""The flow: recover the log, plan each repository, fan out over the models, summarise."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from prefect import flow
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed, State
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from graphwright import __version__
+from graphwright.audit.log import AuditLog
+from graphwright.errors import ConfigError, GraphwrightError, did_you_mean
+from graphwright.flows.artifacts import leave_summary
+from graphwright.flows.fan_out import publish_on_dask, publish_on_threads
+from graphwright.flows.pipeline import load_runnable
+from graphwright.flows.reporter import Reporter
+from graphwright.flows.summary import Summary
+from graphwright.pipeline.config import Pipeline
+from graphwright.pipeline.plan import Job, plan_repository
+from graphwright.pipeline.process import Run
+from graphwright.tasks.pool import Pool
+from graphwright.tasks.repositories import Planning, plan_models
+
+
+@flow(name="graphwright", version=__version__, persist_result=False)
+def publish_repositories(
+    path: str,
+    only: str | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    trigger: Literal["manual", "nightly", "upload"] = "manual",
+    models: dict[str, list[str]] | None = None,
+) -> State[Summary]:
+    """Rewrite, verify and publish the models that are out of date.
+
+    Args:
+        path: The pipeline file, on the machine that runs the flow.
+        only: Consider only the models that match this glob.
+        force: Redo models that are up to date.
+        dry_run: Rewrite in scratch space, and write nothing.
+        trigger: What the audit log gives as the cause. A nightly run also compacts the log.
+        models: Consider only these models, listed by repository.
+    """
+    pipeline = load_runnable(Path(path))
+    run = Run(run_id=str(flow_run.id), trigger=trigger, force=force, dry_run=dry_run)
+    summary = Summary(run.run_id, dry_run=dry_run)
+    reporter = Reporter(summary)
+    log = AuditLog(pipeline.audit)
+
+    if not dry_run and (recovered := log.recover()):
+        reporter.note(f"Wrote {len(recovered)} audit rows that an interrupted run had left out")
+
+    threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=pipeline.workers.count)
+    # The pool closes first, which frees the threads that the runner waits for.
+    with threads, closing(Pool()) as pool:
+        plannings = _plannings(pipeline, pool, run, only, models)
+        for future in [threads.submit(plan_models, {"planning": each}) for each in plannings]:
+            future.result(raise_on_failure=False)
+        jobs = [job for planning in plannings for job in _jobs(planning, reporter)]
+        with reporter.counting(len(jobs)):
+            if pipeline.workers.dask and jobs:
+                publish_on_dask(jobs, run, pipeline.workers, pool, reporter)
+            else:
+                publish_on_threads(jobs, run, pipeline.workers, pool, reporter, threads)
+    summary.results.sort(key=lambda result: (result.repository or "", result.model))
+
+    if trigger == "nightly" and not dry_run:
+        _compact(log, reporter)
+    leave_summary(log, reporter, trigger)
+    return (Failed if summary.exit_status else Completed)(message=str(summary), data=summary)
+
+
+def _plannings(
+    pipeline: Pipeline,
+    pool: Pool,
+    run: Run,
+    only: str | None,
+    models: dict[str, list[str]] | None,
+) -> list[Planning]:
+    repositories = {repository.name: repository for repository in pipeline.repositories}
+    for name in models or ():
+        if name not in repositories:
+            raise ConfigError(f"no repository {name!r}{did_you_mean(name, repositories)}")
+    plan = partial(plan_repository, pipeline, only=only, force=run.force, trigger=run.trigger)
+    return [
+        Planning(name, pool, partial(plan, repository, models=models[name] if models else None))
+        for name, repository in repositories.items()
+        if models is None or name in models
+    ]
+
+
+def _jobs(planning: Planning, reporter: Reporter) -> list[Job]:
+    if planning.plan is None:
+        reporter.error(planning.repository, planning.error or GraphwrightError("planning crashed"))
+        return []
+    reporter.planned(planning.repository, planning.plan)
+    return planning.plan.jobs
+
+
+def _compact(log: AuditLog, reporter: Reporter) -> None:
+    from graphwright.audit.compact import compact
+
+    try:
+        compact(log)
+    except GraphwrightError as error:
+        reporter.error("compacting the audit log", error)

@@ -1,0 +1,108 @@
+"""Adds each event of a run to its summary, and tells the terminal and Prefect of it."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+
+from prefect import get_run_logger
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+
+from graphwright.audit.rows import Result, label
+from graphwright.errors import GraphwrightError
+from graphwright.flows.progress import printable, progress_bar, say
+from graphwright.flows.summary import Summary
+from graphwright.pipeline.plan import Plan
+
+_ARTIFACT_SECONDS = 2
+_ORPHANS_NAMED = 10
+
+
+class Reporter:
+    """`done` may be called from any thread."""
+
+    def __init__(self, summary: Summary):
+        self.summary = summary
+        self._logger = get_run_logger()
+        self._lock = threading.Lock()
+        self._done = self._total = 0
+        self._advance: Callable[[], None] = lambda: None
+
+    def note(self, line: str, level: int = logging.INFO) -> None:
+        say(line)
+        self._logger.log(level, "%s", printable(line))
+
+    def warn(self, warning: str) -> None:
+        self.summary.warnings.append(warning)
+        self.note(f"warning: {warning}", logging.WARNING)
+
+    def error(self, subject: str, error: GraphwrightError) -> None:
+        self.summary.errors.append(type(error)(f"{subject}: {error}"))
+        self.note(f"error: {subject}: {error}", logging.ERROR)
+
+    def planned(self, repository: str, plan: Plan) -> None:
+        orphans = [label(repository, model) for model in plan.orphaned]
+        self.summary.up_to_date += len(plan.up_to_date)
+        self.summary.passed_over += len(plan.passed_over)
+        self.summary.orphans += orphans
+        self.note(f"{repository}: {len(plan.jobs)} to do, {len(plan.up_to_date)} up to date")
+        for orphan in orphans[:_ORPHANS_NAMED]:
+            self.note(f"orphaned {orphan}: its source has gone, and its output stays")
+        for warning in plan.warnings:
+            self.warn(warning)
+
+    @contextmanager
+    def counting(self, total: int) -> Iterator[None]:
+        """Show progress on the terminal and in an artifact while `total` models are done."""
+        self._total = total
+        ended = threading.Event()
+        updater = threading.Thread(
+            target=copy_context().run, args=(self._update_artifact, ended), daemon=True
+        )
+        updater.start()
+        try:
+            with progress_bar(total) as self._advance:
+                yield
+        finally:
+            ended.set()
+        updater.join()
+
+    def done(self, result: Result | None) -> None:
+        """None stands for a model that a concurrent run published first."""
+        with self._lock:
+            self._done += 1
+            self._advance()
+            if result is None:
+                self.summary.up_to_date += 1
+                return
+            self.summary.results.append(result)
+            name = label(result.repository, result.model)
+            count = f"[{self._done}/{self._total}]"
+            if result.status != "published":
+                cause = (result.error or "").removeprefix(f"{result.model}: ")
+                self.note(f"{count} {result.status} {name}: {cause}", logging.ERROR)
+                return
+            verb = "published"
+            if self.summary.dry_run:
+                verb = "would change" if result.would_change else "would not change"
+                self.summary.would_change += [name] if result.would_change else []
+            changes = f"{result.change_count} change{'' if result.change_count == 1 else 's'}"
+            say(f"{count} {verb} {name} ({changes}, {result.verification})")
+
+    def _update_artifact(self, ended: threading.Event) -> None:
+        # On a thread of its own, so that a slow or absent server holds up no model.
+        artifact, shown, is_last = None, None, False
+        while True:
+            done = self._done
+            percent = 100 * done / self._total if self._total else 100.0
+            description = f"{done} of {self._total} models"
+            with suppress(Exception):
+                if artifact is None:
+                    artifact = create_progress_artifact(percent, description=description)
+                elif done != shown:
+                    update_progress_artifact(artifact, percent, description)
+                shown = done
+            if is_last:
+                return
+            is_last = ended.wait(_ARTIFACT_SECONDS)

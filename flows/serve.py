@@ -1,0 +1,89 @@
+"""Serves a pipeline's deployments until stopped. Importing this does not import Prefect."""
+
+import asyncio
+import signal
+import threading
+from contextvars import copy_context
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphwright.errors import ConfigError, GraphwrightError
+from graphwright.flows.connection import connect, describe
+from graphwright.flows.pipeline import load_runnable
+from graphwright.flows.progress import say
+from graphwright.pipeline.config import Pipeline
+
+if TYPE_CHECKING:
+    from prefect.deployments.runner import RunnerDeployment
+
+_QUERY_SECONDS = 1
+_RECONNECT_SECONDS = 10
+
+
+def serve_pipeline(path: Path) -> None:
+    """Returns after SIGINT or SIGTERM, with the runs in progress cancelled."""
+    pipeline = load_runnable(path)
+    if not (pipeline.nightly or pipeline.uploads):
+        raise ConfigError(f"{path}: nothing to serve; add `nightly`, `uploads` or both")
+    with connect(serving=True) as is_local:
+        _serve(path.absolute(), pipeline, is_local)
+
+
+def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
+    from graphwright.flows.deployments import UploadRuns, nightly_deployment, upload_deployment
+    from graphwright.flows.watch import watch
+
+    stopped = threading.Event()
+    deployments = [nightly_deployment(path, pipeline)]
+    if pipeline.uploads:
+        deployments.append(upload_deployment(path, pipeline))
+    try:
+        ids = [deployment.apply() for deployment in deployments]
+    except Exception as error:
+        raise GraphwrightError(f"cannot register the deployments: {describe(error)}") from error
+
+    if nightly := pipeline.nightly:
+        say(f"Serving {deployments[0].full_name} at '{nightly.cron}', {nightly.timezone}")
+    if uploads := pipeline.uploads:
+        how = f"events from {uploads.queue}" if uploads.queue else "polling"
+        say(f"Serving {deployments[1].full_name} by {how}")
+        arguments = (watch, path, uploads, UploadRuns(ids[1]), stopped)
+        threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
+
+    try:
+        while not stopped.is_set():
+            try:
+                asyncio.run(_execute_runs(deployments, stopped))
+            except Exception as error:
+                # Prefect's runner gives up after three failed requests.
+                if is_local:
+                    raise GraphwrightError(
+                        f"lost the local Prefect server: {describe(error)}"
+                    ) from error
+                say(f"warning: lost the Prefect server, and will try again: {describe(error)}")
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(number, lambda *_: stopped.set())
+                stopped.wait(_RECONNECT_SECONDS)
+    finally:
+        stopped.set()
+    say("Stopped")
+
+
+async def _execute_runs(deployments: "list[RunnerDeployment]", stopped: threading.Event) -> None:
+    from prefect.runner import Runner
+
+    # The schedule stays active, so that a restart does not skip a night.
+    runner = Runner(
+        name="graphwright", query_seconds=_QUERY_SECONDS, limit=None, pause_on_shutdown=False
+    )
+    for deployment in deployments:
+        await runner.aadd_deployment(deployment)
+    running = asyncio.ensure_future(runner.start())
+    await asyncio.sleep(0)  # The runner sets a handler of its own as it starts.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopped.set())
+    while not running.done():
+        if stopped.is_set() and runner.started:
+            await runner.astop()
+        await asyncio.wait([running], timeout=0.2)
+    await running

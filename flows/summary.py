@@ -1,0 +1,93 @@
+"""What a run did."""
+
+from collections.abc import Callable
+from typing import Any
+
+from graphwright.audit.rows import Result
+from graphwright.errors import ConfigError, GraphwrightError
+
+_COUNTS = ("published", "unverified", "up_to_date", "failed", "rejected", "passed_over", "orphaned")
+
+
+class Summary:
+    """The outcome of one pass over a pipeline's repositories.
+
+    `results` holds an audit row for each attempt on a model. `errors` holds what went wrong
+    outside any model, such as a repository that could not be listed. In a dry run `published`
+    counts what would be, and `would_change` names the outputs whose content would differ.
+    """
+
+    # Not a dataclass, which Prefect would walk through row by row in search of futures.
+    def __init__(self, run_id: str, *, dry_run: bool = False):
+        self.run_id = run_id
+        self.dry_run = dry_run
+        self.results: list[Result] = []
+        self.up_to_date = 0
+        self.passed_over = 0
+        self.orphans: list[str] = []
+        self.would_change: list[str] = []
+        self.warnings: list[str] = []
+        self.errors: list[GraphwrightError] = []
+
+    @property
+    def published(self) -> int:
+        return self._count(lambda result: result.status == "published")
+
+    @property
+    def unverified(self) -> int:
+        return self._count(
+            lambda result: result.status == "published" and result.verification == "unverified"
+        )
+
+    @property
+    def failed(self) -> int:
+        return self._count(lambda result: result.status == "failed")
+
+    @property
+    def rejected(self) -> int:
+        return self._count(lambda result: result.status == "rejected")
+
+    @property
+    def orphaned(self) -> int:
+        return len(self.orphans)
+
+    @property
+    def exit_status(self) -> int:
+        """0 if all went well, 2 if the configuration is at fault, and otherwise 1."""
+        if any(isinstance(error, ConfigError) for error in self.errors):
+            return 2
+        return int(bool(self.failed or self.rejected or self.errors))
+
+    def as_json(self) -> dict[str, Any]:
+        """The document that `graphwright run --json` prints."""
+        return {
+            "run_id": self.run_id,
+            **{name: getattr(self, name) for name in _COUNTS},
+            "results": [result.as_json() for result in self.results],
+            **({"would_change": self.would_change} if self.dry_run else {}),
+            "warnings": self.warnings,
+            "errors": [str(error) for error in self.errors],
+        }
+
+    def __str__(self) -> str:
+        published = f"{self.published} {'would be published' if self.dry_run else 'published'}"
+        notes = [f"{len(self.would_change)} would change"] if self.dry_run else []
+        notes += [f"{self.unverified} unverified"] if self.unverified else []
+        parts = [
+            f"{published} ({', '.join(notes)})" if notes else published,
+            f"{self.up_to_date} up to date",
+            f"{self.failed} failed",
+            f"{self.rejected} rejected",
+        ]
+        rare = {
+            "passed over": self.passed_over,
+            "orphaned": self.orphaned,
+            "other error" if len(self.errors) == 1 else "other errors": len(self.errors),
+        }
+        return ", ".join(parts + [f"{count} {name}" for name, count in rare.items() if count])
+
+    def __repr__(self) -> str:
+        return f"<Summary of run {self.run_id}: {self}>"
+
+    def _count(self, wanted: Callable[[Result], bool]) -> int:
+        return sum(map(wanted, self.results))

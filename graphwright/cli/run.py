@@ -1,0 +1,33 @@
+"""`graphwright run`: one pass over every repository."""
+
+import sys
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("pipeline", metavar="PIPELINE.yaml", type=click.Path(path_type=Path))
+@click.option("--only", metavar="GLOB", help="Consider only the models whose path matches.")
+@click.option("--force", is_flag=True, help="Redo models that are up to date.")
+@click.option("--dry-run", is_flag=True, help="Say which outputs would change; write nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the counts and results as JSON.")
+def run(pipeline: Path, only: str | None, force: bool, dry_run: bool, as_json: bool) -> None:
+    """Rewrite, verify and publish every model that is out of date.
+
+    Runs as a Prefect flow, on the server at PREFECT_API_URL or else on a temporary one. Exits 1
+    if a model failed or was rejected, after the others have been published.
+
+    \b
+    Example:
+      graphwright run pipeline.yaml --only 'kws/**' --dry-run
+    """
+    from graphwright.cli.terminal import print_json, print_line
+    from graphwright.flows.pipeline import run_pipeline
+
+    summary = run_pipeline(pipeline, only=only, force=force, dry_run=dry_run)
+    if as_json:
+        print_json(summary.as_json())
+    else:
+        print_line(f"Run {summary.run_id}: {summary}")
+    sys.exit(summary.exit_status)

@@ -1,0 +1,110 @@
+"""The Prefect task that rewrites and publishes models, each in a worker that can be killed."""
+
+from collections.abc import Callable
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed, Failed, State
+
+from graphwright.audit.rows import Result, label
+from graphwright.child import ChildLostError
+from graphwright.errors import GraphwrightError, TransientError
+from graphwright.pipeline.config import Workers
+from graphwright.pipeline.plan import Job
+from graphwright.pipeline.process import Run, process, record_failure
+from graphwright.tasks.pool import Pool, PoolClosedError, resident_pool
+from graphwright.tasks.schedule import expected_bytes
+
+
+class Batch:
+    """One task's work. Prefect walks through lists and dataclasses, but leaves this class alone.
+
+    A batch for Dask has no pool and no listener, as neither can leave this process.
+    """
+
+    def __init__(
+        self,
+        jobs: list[Job],
+        run: Run,
+        workers: Workers,
+        pool: Pool | None = None,
+        listener: Callable[[Result | None], None] | None = None,
+    ):
+        self.jobs = jobs
+        self.run = run
+        self.workers = workers
+        self.pool = pool
+        self.listener = listener
+
+    @property
+    def name(self) -> str:
+        first, others = self.jobs[0], len(self.jobs) - 1
+        name = label(first.repository, first.model).encode(errors="backslashreplace").decode()
+        return f"{name} and {others} more" if others else name
+
+
+class Outcomes:
+    """A result for each job of a batch, or None where a concurrent run published it first."""
+
+    def __init__(self, results: list[Result | None]):
+        self.results = results
+
+
+def _run_name(parameters: dict[str, Batch]) -> str:
+    return parameters["batch"].name
+
+
+@task(name="publish", task_run_name=_run_name, cache_policy=NO_CACHE, persist_result=False)
+def publish_models(batch: Batch) -> State[Outcomes]:
+    """Fails in Prefect if any model does, and carries the outcomes either way."""
+    pool = batch.pool or resident_pool()
+    results = []
+    for job in batch.jobs:
+        results.append(_publish(job, batch, pool))
+        if batch.listener:
+            batch.listener(results[-1])
+    bad = [result for result in results if result and result.status != "published"]
+    if not bad:
+        return Completed(data=Outcomes(results))
+    message = f"{len(bad)} of {len(results)} not published: {bad[0].as_row()['error']}"
+    return Failed(data=Outcomes(results), message=message)
+
+
+def _publish(job: Job, batch: Batch, pool: Pool) -> Result | None:
+    limit = batch.workers.memory_limit_mib
+    try:
+        return pool.call(
+            process,
+            job,
+            batch.run,
+            expected_bytes=expected_bytes(job),
+            timeout_seconds=batch.workers.timeout_seconds,
+            memory_limit_bytes=limit << 20 if limit else None,
+        )
+    except PoolClosedError:
+        raise
+    except ChildLostError as error:
+        return fail(job, batch.run, pool, f"its worker {error}", transient=False)
+    except Exception as error:
+        return fail(job, batch.run, pool, reason(error), isinstance(error, TransientError))
+
+
+def fail(job: Job, run: Run, pool: Pool, cause: str, transient: bool) -> Result:
+    """Record a failure that the worker could not. The run hears of it even if the log cannot."""
+    message = f"{job.model}: {cause}"
+    try:
+        return pool.call(record_failure, job, run, message, transient)
+    except GraphwrightError as error:
+        return Result(
+            run_id=run.run_id,
+            trigger=run.trigger,
+            repository=job.repository,
+            model=job.model,
+            status="failed",
+            error=f"{message} (not in the audit log: {error})",
+        )
+
+
+def reason(error: BaseException) -> str:
+    text = str(error).partition("\n")[0]
+    return text if isinstance(error, GraphwrightError) else f"{type(error).__name__}: {text}"

@@ -1,0 +1,40 @@
+"""The Prefect task that plans one repository."""
+
+from collections.abc import Callable
+from functools import partial
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed, Failed, State
+
+from graphwright.child import ChildLostError
+from graphwright.errors import GraphwrightError
+from graphwright.pipeline.plan import Plan
+from graphwright.tasks.pool import Pool
+
+
+class Planning:
+    """A repository, and once the task has run either its plan or why it has none."""
+
+    def __init__(self, repository: str, pool: Pool, make_plan: "partial[Plan]"):
+        self.repository = repository
+        self.plan: Plan | None = None
+        self.error: GraphwrightError | None = None
+        # In a worker, because Ctrl-C cannot stop a thread in the middle of a long listing.
+        self.make_plan: Callable[[], Plan] = partial(pool.call, make_plan)
+
+
+def _run_name(parameters: dict[str, Planning]) -> str:
+    return f"plan {parameters['planning'].repository}"
+
+
+@task(name="plan", task_run_name=_run_name, cache_policy=NO_CACHE, persist_result=False)
+def plan_models(planning: Planning) -> State[None]:
+    """A repository that cannot be listed fails alone."""
+    try:
+        planning.plan = planning.make_plan()
+    except ChildLostError as error:
+        planning.error = GraphwrightError(f"the worker that was planning it {error}")
+    except GraphwrightError as error:
+        planning.error = error
+    return Failed(message=str(planning.error)) if planning.error else Completed()

@@ -1,0 +1,26 @@
+"""The order in which models run, how they share Prefect tasks, and the memory each may need."""
+
+from collections.abc import Iterable
+
+from graphwright.pipeline.plan import Job
+
+# Prefect's server records only a few task runs a second, and drops what it cannot keep up with.
+TASK_FOR_EACH_MODEL_UP_TO = 200
+_FEWEST_BATCHES = 32
+_BATCHES_FOR_EACH_WORKER = 4
+
+# Verifying a model by running it holds both graphs, each parsed and again in a session.
+_COPIES_IN_MEMORY = 6
+
+
+def batches(jobs: Iterable[Job], workers: int) -> list[list[Job]]:
+    """The jobs of each task, largest first. Dealing them in turn gives the batches equal work."""
+    ordered = sorted(jobs, key=lambda job: job.size, reverse=True)
+    count = len(ordered)
+    if count > TASK_FOR_EACH_MODEL_UP_TO:
+        count = min(count, max(_FEWEST_BATCHES, workers * _BATCHES_FOR_EACH_WORKER))
+    return [ordered[first::count] for first in range(count)]
+
+
+def expected_bytes(job: Job) -> int:
+    return job.size * _COPIES_IN_MEMORY
