@@ -72,7 +72,9 @@ def summary_markdown(summary: Summary, news: Sections) -> str:
     for title, items in sections.items():
         if items:
             lines += ["", f"## {title} ({len(items)})", ""]
-            lines += [f"- {': '.join(map(_code, filter(None, each)))}" for each in items[:_MOST_ITEMS]]
+            lines += [
+                f"- {': '.join(map(_code, filter(None, each)))}" for each in items[:_MOST_ITEMS]
+            ]
             if len(items) > _MOST_ITEMS:
                 lines.append(f"- and {len(items) - _MOST_ITEMS} more")
     return "\n".join(lines) + "\n"

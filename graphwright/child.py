@@ -1,17 +1,25 @@
-"""A long-lived child process that runs one call at a time, and can be killed and replaced."""
+"""A long-lived child process that runs one call at a time, and can be killed and replaced.
 
+The usual pools do not fit. Those built on multiprocessing run the caller's main module again, and
+loky's waits for ever on a worker that is killed while it answers. Here each child has a socket of
+its own, so its death is an end of file.
+"""
+
+import fcntl
 import os
+import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping
-from concurrent.futures import wait
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 import psutil
-from loky import ProcessPoolExecutor
-from loky.process_executor import BrokenProcessPool
 
 from graphwright.errors import GraphwrightError
 
@@ -24,17 +32,20 @@ class ChildLostError(GraphwrightError):
     """The child died or was killed. The message ends a sentence: "<subject> ran out of time"."""
 
 
-class Child:
-    """Starts on first use, and again after it is lost. Calls must not overlap.
+class ChildTracebackError(Exception):
+    """Stands as the cause of an error that a child raised, to show where it did."""
 
-    loky, unlike multiprocessing, does not run the parent's main module again in the child, and
-    lets the child have children of its own.
+
+class Child:
+    """Starts on first use, and again after it is lost. It ends when its parent does.
+
+    Calls must not overlap, but any thread may `close`.
     """
 
     def __init__(self, *, environment: Mapping[str, str] | None = None, quiet: bool = False):
         self._environment = dict(environment or {})
         self._quiet = quiet
-        self._executor: Any = None
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
         self._lock = threading.Lock()
 
     def call(
@@ -45,63 +56,115 @@ class Child:
         memory_limit_bytes: int | None = None,
     ) -> Result:
         """Run a module-level function. The memory limit counts the child's own children too."""
+        request = pickle.dumps((function, arguments))
+        if self._running and self._running[0].poll() is not None:
+            self.close()  # A death while idle is no fault of this call.
         with self._lock:
-            if self._executor is None:
-                self._executor = ProcessPoolExecutor(
-                    max_workers=1,
-                    initializer=_start,
-                    initargs=(os.getpid(), self._quiet and not os.environ.get(VERBOSE_VARIABLE)),
-                    env=self._environment,
-                )
-            executor = self._executor
+            process, connection = self._running = self._running or self._start()
         started = time.monotonic()
         try:
-            future = executor.submit(function, *arguments)
-            while not wait([future], _WATCH_SECONDS).done:
+            connection.send_bytes(request)
+            while not connection.poll(_WATCH_SECONDS):
                 if timeout_seconds is not None and time.monotonic() - started > timeout_seconds:
                     raise ChildLostError(f"ran past the time limit of {timeout_seconds:g} s")
-                if memory_limit_bytes and _resident_bytes(executor) > memory_limit_bytes:
+                if memory_limit_bytes and self.resident_bytes() > memory_limit_bytes:
                     raise ChildLostError(
                         f"passed the memory limit of {memory_limit_bytes >> 20} MiB"
                     )
-            result: Result = future.result()
-        except BrokenProcessPool as error:
+            answer = connection.recv_bytes()
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)  # Its socket can close just before it exits.
             self.close()
-            signals = [each.name for each in signal.Signals if f"{each.name}(" in str(error)]
-            raise ChildLostError(f"died ({', '.join(signals) or 'no signal'})") from None
-        except (ChildLostError, KeyboardInterrupt):
+            raise ChildLostError(f"died ({_ending(process.wait())})") from None
+        except BaseException:
             self.close()
             raise
-        return result
+        value: Result
+        value, error, trace = pickle.loads(answer)
+        if error:
+            raise error from ChildTracebackError(trace)
+        return value
+
+    def resident_bytes(self) -> int:
+        """The memory that the child and its descendants hold."""
+        running, total = self._running, 0
+        for process in _family(running[0]) if running else ():
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+        return total
 
     def close(self) -> None:
         """Kill the child and its descendants."""
         with self._lock:
-            executor, self._executor = self._executor, None
-        if executor is not None:
-            executor.shutdown(kill_workers=True)
+            running, self._running = self._running, None
+        if running:
+            for process in _family(running[0]):
+                with suppress(psutil.Error):
+                    process.kill()
+            running[0].communicate()
+
+    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
+        ours, theirs = Pipe()
+        # Standard output belongs to the parent's --json.
+        output = subprocess.DEVNULL if self._quiet and not os.environ.get(VERBOSE_VARIABLE) else 2
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-Pc", f"import {__name__} as c; c._serve({theirs.fileno()})"],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **self._environment},
+                start_new_session=True,  # The parent decides what Ctrl-C ends.
+            )
+        return process, ours
 
 
-def _resident_bytes(executor: Any) -> int:
-    total = 0
-    for pid in list(executor._processes or ()):
+def _family(child: "subprocess.Popen[bytes]") -> list[psutil.Process]:
+    if child.poll() is None:
         with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            total += sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
-    return total
+            process = psutil.Process(child.pid)
+            return [process, *process.children(recursive=True)]
+    return []
 
 
-def _start(parent: int, quiet: bool) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C ends.
-    os.dup2(2, 1)  # Standard output belongs to the parent's --json.
-    if quiet:
-        with open(os.devnull, "wb") as sink:  # noqa: PTH123
-            os.dup2(sink.fileno(), 1)
-            os.dup2(sink.fileno(), 2)
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+def _ending(status: int) -> str:
+    names = {-each.value: each.name for each in signal.Signals}
+    return names.get(status, f"exit status {status}")
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_WATCH_SECONDS)
-    os._exit(1)
+def _serve(descriptor: int) -> None:
+    _end_with_parent()
+    connection = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            connection.send_bytes(_answer(connection.recv_bytes()))
+    os._exit(0)
+
+
+def _answer(request: bytes) -> bytes:
+    try:
+        function, arguments = pickle.loads(request)
+        return pickle.dumps((function(*arguments), None, None))
+    except Exception as error:
+        trace = traceback.format_exc()
+        try:
+            answer = pickle.dumps((None, error, trace))
+            pickle.loads(answer)
+        except Exception:
+            return pickle.dumps((None, RuntimeError(f"{type(error).__name__}: {error}"), trace))
+        return answer
+
+
+def _end_with_parent() -> None:
+    """Nothing is written to standard input, which closes however the parent ends."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+    # Native code can hold the GIL against that thread. Linux then ends the process with SIGIO.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)

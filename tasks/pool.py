@@ -3,7 +3,6 @@
 The workers import this module, so it must not import Prefect.
 """
 
-import multiprocessing
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from graphwright.child import Child, ChildLostError
+from graphwright.child import Child
 
 Value = TypeVar("Value")
 
@@ -103,9 +102,6 @@ class Pool:
 @cache
 def resident_pool() -> Pool:
     """The pool of a Dask worker, which stays warm between runs and ends with that process."""
-    # Dask marks its workers as daemons, and Python lets no daemon have children for fear of
-    # orphans. These children watch their parent.
-    multiprocessing.current_process().daemon = False
     return Pool()
 
 
@@ -119,21 +115,11 @@ def memory_budget() -> int:
 
 
 def _prepare(child: Child, module: str, memory_limit_bytes: int | None) -> None:
-    """Keep a model from paying for imports, a death while idle, or memory that others left."""
-    with suppress(ChildLostError):
-        held = child.call(_warm, module, bool(memory_limit_bytes), timeout_seconds=_START_SECONDS)
-        if not memory_limit_bytes or held < memory_limit_bytes * 3 // 4:
-            return
+    """Keep a model from paying for imports, or for memory that earlier models left behind."""
+    if memory_limit_bytes and child.resident_bytes() > memory_limit_bytes * 3 // 4:
         child.close()
-    child.call(_warm, module, False, timeout_seconds=_START_SECONDS)
+    child.call(_import, module, timeout_seconds=_START_SECONDS)
 
 
-def _warm(module: str, measure: bool) -> int:
+def _import(module: str) -> None:
     import_module(module)
-    held = 0
-    if measure:
-        this = psutil.Process()
-        for process in (this, *this.children(recursive=True)):
-            with suppress(psutil.Error):
-                held += process.memory_info().rss
-    return held
