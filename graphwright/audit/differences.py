@@ -1,0 +1,97 @@
+"""What is different about a result from the model's result before it.
+
+A model that is up to date gets no row, so "the run before" is taken model by model.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from graphwright.audit.queries import Session
+from graphwright.audit.rows import label
+
+Kind = Literal["new_failures", "recovered", "changed_outputs", "stopped_matching"]
+KINDS: tuple[Kind, ...] = ("new_failures", "recovered", "changed_outputs", "stopped_matching")
+
+_COMPARED = """
+    SELECT * EXCLUDE (last), last.* FROM (
+        SELECT result_id, run_id, finished_at, repository, model, status, error, recipe,
+            output_sha256, source_sha256, recipe_hash,
+            lag(status) OVER earlier AS status_before,
+            arg_max({
+                result_before: result_id, output_before: output_sha256,
+                source_before: source_sha256, recipe_before: recipe_hash
+            }, finished_at) FILTER (status = 'published') OVER earlier AS last
+        FROM log.results
+        WINDOW earlier AS (PARTITION BY repository, model ORDER BY finished_at, result_id
+            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) SEMI JOIN subjects USING (result_id)
+"""
+
+# The same output from the same source was made by the same changes, so those are not read.
+_REPUBLISHED = """
+    SELECT * FROM compared WHERE status = 'published' AND result_before IS NOT NULL
+        AND (output_sha256, source_sha256) IS DISTINCT FROM (output_before, source_before)
+"""
+
+_INVOLVED = """
+    SELECT result_id, model, finished_at FROM log.results
+    WHERE result_id IN (SELECT unnest([result_id, result_before]) FROM republished)
+"""
+
+_DIFFERENCES = """
+    WITH matched AS MATERIALIZED (
+        SELECT result_id, rewrite, count(*) AS changed FROM changes
+        WHERE action NOT IN ('declined', 'warning') GROUP BY ALL
+    ), found AS (
+        SELECT result_id, 'new_failures' AS kind, coalesce(error, status) AS detail FROM compared
+        WHERE status <> 'published' AND coalesce(status_before, 'published') = 'published'
+        UNION ALL
+        SELECT result_id, 'recovered', 'published; the attempt before was ' || status_before
+        FROM compared WHERE status = 'published' AND status_before <> 'published'
+        UNION ALL
+        SELECT result_id, 'changed_outputs', CASE
+            WHEN source_sha256 <> source_before AND recipe_hash <> recipe_before
+                THEN 'the source and the recipe changed'
+            WHEN source_sha256 <> source_before THEN 'the source changed'
+            WHEN recipe_hash <> recipe_before THEN 'the recipe changed'
+            ELSE 'with the same source and recipe' END
+        FROM compared WHERE status = 'published' AND output_sha256 <> output_before
+        UNION ALL
+        SELECT r.result_id, 'stopped_matching',
+            format('{} made {} change{} last time and none now',
+                was.rewrite, was.changed, if(was.changed = 1, '', 's'))
+        FROM republished r JOIN matched was ON was.result_id = r.result_before
+        ANTI JOIN matched now ON now.result_id = r.result_id AND now.rewrite = was.rewrite
+        -- A rewrite that was taken out of the recipe has not stopped matching.
+        WHERE r.recipe IS NULL OR contains(r.recipe, to_json(was.rewrite))
+    )
+    SELECT kind, result_id, run_id, repository, model, detail
+    FROM found JOIN compared USING (result_id) ORDER BY repository, model, finished_at, kind, detail
+"""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One way in which a result differs from the one before."""
+
+    kind: Kind
+    result_id: str
+    run_id: str
+    repository: str | None
+    model: str
+    detail: str
+
+    @property
+    def label(self) -> str:
+        return label(self.repository, self.model)
+
+
+def differences(session: Session, results: pa.Table) -> list[Difference]:
+    """Compare each of these results with its model's history, whatever the session's scope."""
+    session.view("subjects", results)
+    session.view("compared", session.table(_COMPARED))
+    session.view("republished", session.table(_REPUBLISHED))
+    session.open_changes(session.table(_INVOLVED))
+    return [Difference(**row) for row in session.rows(_DIFFERENCES)]

@@ -1,0 +1,149 @@
+"""The ready-made questions."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from graphwright.audit.differences import KINDS, Difference, differences
+from graphwright.audit.log import AuditLog
+from graphwright.audit.queries import Session, ask
+from graphwright.audit.scope import WHOLE_LOG, Scope
+from graphwright.errors import ConfigError, did_you_mean
+
+_CHANGE = """seq, rewrite, rewrite_version, action, function, node, op_before, op_after, fields,
+    inputs_before, inputs_after, dtype_before, dtype_after, shape_before, shape_after,
+    value_before, value_after, min_before, min_after, max_before, max_after, reason, origins"""
+
+_RUNS = """
+    SELECT run_id, max(finished_at) AS finished_at, min(trigger) AS trigger,
+        count(*) FILTER (status = 'published') AS published,
+        count(*) FILTER (status = 'published' AND verification = 'unverified') AS unverified,
+        count(*) FILTER (status = 'failed') AS failed,
+        count(*) FILTER (status = 'rejected') AS rejected,
+        coalesce(sum(change_count) FILTER (status = 'published'), 0)::BIGINT AS changes
+    FROM results GROUP BY run_id ORDER BY finished_at DESC, run_id
+"""
+
+# A folder stands for the versions in it, unless a model has that very name.
+_HISTORY = """
+    WITH named AS (
+        SELECT *, $name IN (model, concat_ws('/', repository, model)) AS exact FROM results
+        WHERE exact OR starts_with(model, $name || '/')
+            OR starts_with(concat_ws('/', repository, model), $name || '/')
+    )
+    SELECT result_id, run_id, finished_at, repository, model, status, verification, error,
+        nodes_before, nodes_after, bytes_before, bytes_after, change_count, output_sha256
+    FROM named WHERE exact = (SELECT max(exact) FROM named)
+    ORDER BY repository, model, finished_at, result_id
+"""
+
+_SHOW = f"""
+    SELECT history.*, {_CHANGE} FROM history LEFT JOIN changes USING (result_id)
+    ORDER BY history.repository, history.model, history.finished_at, result_id, seq
+"""
+
+_TOUCHES = "node = $name OR list_contains(origins, $name)"
+
+_NODE = f"""
+    SELECT result_id, r.run_id, r.finished_at, r.repository, r.model, status, {_CHANGE},
+        list(node ORDER BY seq) FILTER (node <> $name) OVER (
+            PARTITION BY result_id, function, rewrite) AS became
+    FROM changes JOIN results r USING (result_id) WHERE {_TOUCHES}
+    ORDER BY r.repository, r.model, r.finished_at, result_id, seq
+"""
+
+_TRACE = """
+    SELECT CASE WHEN starts_with(output_sha256, $digest) THEN 'output'
+            WHEN len([line FOR line IN output_files IF starts_with(line, $digest)]) > 0
+                THEN 'output file'
+            WHEN starts_with(source_sha256, $digest) THEN 'source' END AS matches,
+        repository, model, status, verification, finished_at, run_id, trigger, result_id,
+        source_uri, source_sha256, output_uri, output_sha256, tool_version, recipe_hash, recipe
+    FROM results WHERE matches IS NOT NULL ORDER BY finished_at DESC, result_id
+"""
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """How a run's results differ from each model's result before."""
+
+    new_failures: list[Difference]
+    recovered: list[Difference]
+    changed_outputs: list[Difference]
+    stopped_matching: list[Difference]
+
+
+@dataclass(frozen=True)
+class ModelHistory:
+    """A model's results, and one row for each change (or for a result that has none)."""
+
+    results: pa.Table
+    changes: pa.Table
+    hint: str
+
+
+def run_summary(log: AuditLog, run_id: str) -> RunSummary:
+    """What is new in one run."""
+
+    def question(session: Session) -> list[Difference]:
+        return differences(session, session.table("FROM results WHERE run_id = ?", [run_id]))
+
+    found = ask(log, question)
+    return RunSummary(**{kind: [each for each in found if each.kind == kind] for kind in KINDS})
+
+
+def runs(log: AuditLog, scope: Scope = WHOLE_LOG) -> tuple[pa.Table, list[Difference]]:
+    """One row a run, newest first, which lists the models that differ; and how each differs."""
+
+    def question(session: Session) -> tuple[pa.Table, list[Difference]]:
+        return session.table(_RUNS), differences(session, session.results)
+
+    table, found = ask(log, question, scope)
+    models: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for difference in found:
+        models[difference.run_id, difference.kind][difference.label] = None
+    for kind in KINDS:
+        column = [list(models[run_id, kind]) for run_id in table["run_id"].to_pylist()]
+        table = table.append_column(kind, pa.array(column, pa.list_(pa.string())))
+    return table, found
+
+
+def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
+    """The history of a model, named by its path with or without the repository in front."""
+
+    def question(session: Session) -> ModelHistory:
+        history = session.table(_HISTORY, {"name": model.rstrip("/")})
+        session.view("history", history)
+        session.open_changes(history)
+        hint = ""
+        if not len(history):
+            known = session.table("SELECT DISTINCT model FROM results")["model"].to_pylist()
+            hint = f"no results for {model!r}{did_you_mean(model, known)}"
+        return ModelHistory(history, session.table(_SHOW), hint)
+
+    return ask(log, question, scope)
+
+
+def node(log: AuditLog, name: str, scope: Scope = WHOLE_LOG) -> pa.Table:
+    """Every change to a node of this name, and to the nodes that stand for it."""
+    parameters = {"name": re.sub(r"^\^|:\d+$", "", name)}
+
+    def question(session: Session) -> pa.Table:
+        # Three narrow columns find the results, so that only their files are read in full.
+        session.open_changes()
+        touched = (
+            f"FROM results WHERE result_id IN (SELECT result_id FROM changes WHERE {_TOUCHES})"
+        )
+        session.open_changes(session.table(touched, parameters))
+        return session.table(_NODE, parameters)
+
+    return ask(log, question, scope)
+
+
+def trace(log: AuditLog, sha256: str, scope: Scope = WHOLE_LOG) -> pa.Table:
+    """The results whose output, one of its files, or source has a hash that starts this way."""
+    if not re.fullmatch(r"[0-9a-fA-F]{6,64}", sha256):
+        raise ConfigError(f"{sha256!r} is not a SHA-256: give 6 to 64 hexadecimal digits")
+    return ask(log, lambda session: session.table(_TRACE, {"digest": sha256.lower()}), scope)
