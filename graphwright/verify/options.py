@@ -1,0 +1,62 @@
+"""A recipe's `verify` section."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+FloatName = Literal["float16", "bfloat16", "float32", "float64"]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Feed(_Section):
+    """How to make one input, where the defaults will not do."""
+
+    shape: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
+        None, description="The shape to feed, with every dim known."
+    )
+    range: tuple[Finite, Finite] | None = Field(
+        None, description="The least and the greatest value to draw."
+    )
+    value: JsonValue = Field(None, description="A fixed value. A scalar fills the shape.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.range is not None and self.value is not None:
+            raise ValueError("give a range or a value, not both")
+        if self.range is not None and self.range[0] > self.range[1]:
+            raise ValueError("a range is [least, greatest]")
+        return self
+
+
+class Tolerance(_Section):
+    """Two elements agree within `rtol * |source's| + atol * (its tensor's largest magnitude)`."""
+
+    rtol: Finite | None = Field(None, ge=0, description="Relative to the element.")
+    atol: Finite | None = Field(None, ge=0, description="Relative to the tensor's largest element.")
+
+
+class VerifyOptions(_Section):
+    """How an output is checked against its source."""
+
+    mode: Literal["auto", "required", "off"] = Field(
+        "auto", description="`required` also rejects an output that cannot be checked."
+    )
+    reject_live_training: bool = Field(
+        False, description="Reject an output that still runs a random op or a training batch norm."
+    )
+    feeds: dict[str, Feed] = Field({}, description="By node name, tensor name or signature key.")
+    samples: str | None = Field(None, description="An .npz file of real inputs.")
+    tolerances: dict[FloatName, Tolerance] = Field({}, description="In place of the defaults.")
+    timeout_seconds: Finite = Field(120, gt=0, description="For running one of the two graphs.")
+    memory_mib: int | None = Field(
+        None, gt=0, description="For the process that runs a graph. By default it follows the size."
+    )
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _off_is_a_word(cls, mode: Any) -> Any:
+        return "off" if mode is False else mode  # YAML 1.1 reads a bare `off` as false.
