@@ -9,7 +9,7 @@ attempts/<repository>/<model>/<fingerprint>
 
 import hashlib
 import re
-from datetime import UTC
+from datetime import UTC, datetime
 from urllib.parse import unquote
 
 from graphwright.audit.rows import Result
@@ -76,5 +76,9 @@ def _escape(part: str) -> str:
     return f"%2E{part[1:]}" if part.startswith(".") else part or _EMPTY
 
 
+def day_folder(moment: datetime) -> str:
+    return f"date={moment.astimezone(UTC):%Y-%m-%d}"
+
+
 def _partition(table: str, result: Result) -> str:
-    return f"{table}/date={result.finished_at.astimezone(UTC):%Y-%m-%d}"
+    return f"{table}/{day_folder(result.finished_at)}"

@@ -40,10 +40,10 @@ class AuditLog:
     def write_changes(self, result: Result, changes: Sequence[Change]) -> None:
         """Write a journal. Readers see it once its result is committed or written."""
         if changes:
-            from graphwright.audit.parquet import encode
+            from graphwright.audit.parquet import encode, to_table
 
-            rows = encode("changes", change_columns(result, changes))
-            self.store.put(keys.changes_key(result), rows)
+            rows = to_table("changes", change_columns(result, changes))
+            self.store.put(keys.changes_key(result), encode("changes", rows))
 
     def commit(self, result: Result, generation: int, state: str) -> Result | None:
         """Return the result with its `commit` set, or None if another run holds that commit."""
@@ -62,10 +62,9 @@ class AuditLog:
 
     def write_result(self, result: Result) -> None:
         """Write a row of `results`. For a published model, pass what `commit` returned."""
-        from graphwright.audit.parquet import encode
+        from graphwright.audit.parquet import encode, results_table
 
-        row = result.as_row()
-        self.store.put(keys.result_key(result), encode("results", lambda name: [row[name]]))
+        self.store.put(keys.result_key(result), encode("results", results_table([result])))
 
     def commits(self, repository: str | None, model: str | None = None) -> dict[str, list[Commit]]:
         """Each model's commits of its highest generation. There are several only after a race."""
@@ -101,6 +100,10 @@ class AuditLog:
             return Result.from_row(record["result"])
         except (ValueError, KeyError, TypeError) as error:
             raise StorageError(f"{uri} is a damaged commit record: {error}") from error
+
+    def is_empty(self) -> bool:
+        """Whether nothing was ever recorded here, as when the location is mistyped."""
+        return not (self.store.list("results/") or self.store.list("commits/"))
 
     def mark_attempt(self, repository: str, model: str, fingerprint: str) -> None:
         """Remember that this fingerprint was tried, so that the upload trigger leaves it alone."""

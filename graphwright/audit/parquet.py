@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphwright.audit.rows import Columns
+from graphwright.audit.rows import Columns, Result
 from graphwright.audit.schema import FORMAT_VERSION, TABLES, require_known_version
 from graphwright.errors import StorageError
 
@@ -43,6 +43,11 @@ def to_table(table: str, column: Columns) -> pa.Table:
     """Python values as an Arrow table."""
     schema = arrow_schema(table)
     return pa.Table.from_arrays([_array(column(f.name), f.type) for f in schema], schema=schema)
+
+
+def results_table(results: Iterable[Result]) -> pa.Table:
+    rows = [result.as_row() for result in results]
+    return to_table("results", lambda name: [row[name] for row in rows])
 
 
 def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
@@ -80,11 +85,11 @@ def open_writer(table: str, sink: Any, sources: Iterable[str] = ()) -> pq.Parque
     return writer
 
 
-def encode(table: str, column: Columns) -> bytes:
+def encode(table: str, rows: pa.Table) -> bytes:
     """One small file of the log."""
     sink = pa.BufferOutputStream()
     with open_writer(table, sink) as writer:
-        writer.write_table(to_table(table, column), row_group_size=GROUP_ROWS)
+        writer.write_table(rows, row_group_size=GROUP_ROWS)
     return bytes(sink.getvalue())
 
 

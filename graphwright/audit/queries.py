@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import duckdb
@@ -12,7 +13,7 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.reader import ChangeFiles, read_results
 from graphwright.audit.schema import CHANGES, RESULTS
 from graphwright.audit.scope import WHOLE_LOG, Scope
-from graphwright.errors import ConfigError, StorageError
+from graphwright.errors import ConfigError
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -35,12 +36,15 @@ class Session:
         self._store = log.store
         self._database = database
         self._history = read_results(log)
-        self._files: ChangeFiles | None = None
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE SCHEMA log")
         self.view("log.results", self._history)
         self.results = scope.select(self._history)
         self.view("results", self.results)
         database.execute(_CURRENT)
+
+    @cached_property
+    def change_files(self) -> ChangeFiles:
+        return ChangeFiles(self._store, self._history)
 
     def view(self, name: str, rows: Any) -> None:
         """Give Arrow rows a name for later queries."""
@@ -50,10 +54,9 @@ class Session:
 
     def open_changes(self, results: pa.Table | None = None) -> None:
         """Define `changes` as the rows of some results, or of all, reading only their files."""
-        self._files = self._files or ChangeFiles(self._store, self._history)
         wanted = self.results if results is None else results
-        whole = wanted is self._history
-        rows = self._files.everything() if whole else self._files.around(wanted)
+        files = self.change_files
+        rows = files.everything() if wanted is self._history else files.around(wanted)
         self._database.register("_changes", rows)
         self._database.register("_wanted", wanted.select(["result_id"]))
         # A crash can leave changes with no result.
@@ -67,9 +70,8 @@ class Session:
             # A statement such as COPY gives no rows.
             return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if self._files and "arrow_scan" in str(error):
-                self._files.name_the_damage()
-                raise StorageError(f"cannot read {self._store.uri('changes')}: {error}") from error
+            if "arrow_scan" in str(error):
+                raise self.change_files.damage(error) from error
             raise ConfigError(f"{error}\n\n{_columns()}") from error
 
     def rows(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:

@@ -44,12 +44,13 @@ _SHOW = f"""
     ORDER BY history.repository, history.model, history.finished_at, result_id, seq
 """
 
-_TOUCHES = "node = $name OR list_contains(origins, $name)"
+_TOUCHES = "node IN ($name, $typed) OR list_contains(origins, $name)"
 
 _NODE = f"""
     SELECT result_id, r.run_id, r.finished_at, r.repository, r.model, status, {_CHANGE},
-        list(node ORDER BY seq) FILTER (node <> $name) OVER (
-            PARTITION BY result_id, function, rewrite) AS became
+        if(node IN ($name, $typed), list(DISTINCT node ORDER BY node)
+            FILTER (node NOT IN ($name, $typed))
+            OVER (PARTITION BY result_id, function, rewrite), NULL) AS became
     FROM changes JOIN results r USING (result_id) WHERE {_TOUCHES}
     ORDER BY r.repository, r.model, r.finished_at, result_id, seq
 """
@@ -128,7 +129,8 @@ def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
 
 def node(log: AuditLog, name: str, scope: Scope = WHOLE_LOG) -> pa.Table:
     """Every change to a node of this name, and to the nodes that stand for it."""
-    parameters = {"name": re.sub(r"^\^|:\d+$", "", name)}
+    # An edge's spelling, such as `^x` or `x:0`, names its node.
+    parameters = {"typed": name, "name": re.sub(r"^\^|(:\w+)?:\d+$", "", name)}
 
     def question(session: Session) -> pa.Table:
         # Three narrow columns find the results, so that only their files are read in full.

@@ -101,7 +101,7 @@ def change_columns(result: Result, changes: Sequence[Change]) -> Columns:
 
 
 def seal_columns(column: Columns) -> str:
-    """`changes_sha256`: a digest of one result's changes, taken a column at a time in `seq` order."""
+    """`changes_sha256`: a digest of one result's changes, a column at a time in `seq` order."""
     digest = hashlib.sha256()
     for name in SEALED:
         values = column(name)

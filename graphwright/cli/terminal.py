@@ -79,7 +79,7 @@ def print_table(columns: Sequence[str], rows: Rows, *, title: str | None = None)
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
         if sum(min(width, _NARROWEST) for width in widths) > room and body:
-            _print_records(header, body)
+            print_records(columns, values)
             return
         widths = _shrink(widths, room)
     click.secho(_lay_out(header, widths, numeric), bold=True)
@@ -97,11 +97,12 @@ def size_text(size: float) -> str:
     return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
 
 
-def _print_records(header: list[str], body: list[list[str]]) -> None:
-    """A block for each row, when there are too many columns to put side by side."""
+def print_records(columns: Sequence[str], rows: Rows) -> None:
+    """A block for each row, for when there are too many columns to put side by side."""
+    header = [plain(name) for name in columns]
     width = max(map(len, header))
-    for row in body:
-        pairs = zip(header, row, strict=True)
+    for row in rows:
+        pairs = zip(header, (plain(_table_cell(value)) for value in row), strict=True)
         sys.stdout.write("".join(f"{name:<{width}}{_GAP}{cell}\n" for name, cell in pairs if cell))
         sys.stdout.write("\n")
 

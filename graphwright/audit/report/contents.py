@@ -1,0 +1,121 @@
+"""What the report says, taken from one moment of the log."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from graphwright.audit.differences import differences
+from graphwright.audit.queries import Session
+from graphwright.audit.report.journals import pack_journals
+from graphwright.audit.rows import Result, label
+from graphwright.graph.change import Action
+
+ACTIONS: tuple[Action, ...] = get_args(Action)
+
+_VERDICTS = ("identical", "equivalent", "unverified", "rejected", "failed")
+_CONCERNS = ("failed", "rejected", "stopped matching", "warnings", "unverified")
+
+_NEWEST = """
+    FROM results QUALIFY row_number() OVER (
+        PARTITION BY repository, model ORDER BY finished_at DESC, result_id DESC) = 1
+    ORDER BY repository, model
+"""
+
+_PERIOD = """
+    SELECT count(DISTINCT run_id) AS runs, min(run_id) AS run_id, count(*) AS attempts,
+        min(finished_at) AS first, max(finished_at) AS last,
+        string_agg(DISTINCT trigger, ', ' ORDER BY trigger) AS triggers
+    FROM results
+"""
+
+_BY_REWRITE = """
+    SELECT rewrite, action, count(*) AS changes
+    FROM changes SEMI JOIN (FROM newest WHERE status = 'published') USING (result_id)
+    GROUP BY ALL ORDER BY min(seq), rewrite
+"""
+
+_WARNINGS = """
+    SELECT result_id, arg_min(concat_ws(': ', node, reason), seq) AS first, count(*) - 1 AS others
+    FROM changes WHERE action = 'warning' GROUP BY ALL
+"""
+
+_EARLIER = """
+    SELECT repository, model, status, count(*) AS attempts
+    FROM results ANTI JOIN newest USING (result_id) GROUP BY ALL ORDER BY status
+"""
+
+
+@dataclass
+class ModelEntry:
+    """A model's newest result in the report's scope."""
+
+    number: int
+    result: Result
+    journal: dict[str, Any]
+    earlier: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return label(self.result.repository, self.result.model)
+
+    @property
+    def verdict(self) -> str:
+        if self.result.status != "published":
+            return self.result.status
+        return self.result.verification or "unverified"
+
+
+@dataclass
+class Contents:
+    """Totals are of published results. `attention` has the most serious kind first."""
+
+    period: dict[str, Any]
+    models: list[ModelEntry]
+    attention: dict[str, list[tuple[ModelEntry, str]]]
+    by_rewrite: dict[str, Counter[str]]
+
+    @property
+    def verdicts(self) -> dict[str, int]:
+        return dict.fromkeys(_VERDICTS, 0) | Counter(model.verdict for model in self.models)
+
+    @property
+    def most_by_one_rewrite(self) -> int:
+        return max(counts.total() for counts in self.by_rewrite.values())
+
+    def total(self, column: str) -> int:
+        published = (each.result for each in self.models if each.result.status == "published")
+        return sum(getattr(result, column) or 0 for result in published)
+
+
+def gather(session: Session) -> Contents:
+    newest = session.table(_NEWEST)
+    session.view("newest", newest)
+    journals = pack_journals(session.change_files, newest)
+    models = {
+        row["result_id"]: ModelEntry(number, Result.from_row(row), journals[row["result_id"]])
+        for number, row in enumerate(newest.to_pylist())
+    }
+    named = {(each.result.repository, each.result.model): each for each in models.values()}
+    for row in session.rows(_EARLIER):
+        named[row["repository"], row["model"]].earlier.append(f"{row['attempts']} {row['status']}")
+
+    concerns: dict[str, list[tuple[ModelEntry, str]]] = {kind: [] for kind in _CONCERNS}
+    for model in models.values():
+        if model.verdict in concerns:
+            why = model.result.error or model.result.verification_detail or ""
+            concerns[model.verdict].append((model, why))
+    for difference in differences(session, newest):
+        if difference.kind == "stopped_matching":
+            concerns["stopped matching"].append((models[difference.result_id], difference.detail))
+
+    session.open_changes(newest)
+    for row in session.rows(_WARNINGS):
+        others = f" (and {row['others']:,} more)" if row["others"] else ""
+        concerns["warnings"].append((models[row["result_id"]], row["first"] + others))
+    concerns["warnings"].sort(key=lambda concern: concern[0].number)
+    by_rewrite: dict[str, Counter[str]] = defaultdict(Counter)
+    for row in session.rows(_BY_REWRITE):
+        by_rewrite[row["rewrite"]][row["action"]] = row["changes"]
+
+    attention = {kind: found for kind, found in concerns.items() if found}
+    return Contents(session.rows(_PERIOD)[0], list(models.values()), attention, dict(by_rewrite))

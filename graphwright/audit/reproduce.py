@@ -1,0 +1,80 @@
+"""Holds one published result against its source and its output, as they are now."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from graphwright.audit.rows import Result
+from graphwright.errors import ConfigError, GraphwrightError, ModelError
+from graphwright.formats.files import ModelFiles, combined_sha256, is_shared
+from graphwright.formats.replay import replay
+from graphwright.graph.blob import Blob
+from graphwright.graph.change import Change
+from graphwright.storage.scratch import scratch_folder
+from graphwright.storage.store import MissingError
+
+Outcome = Literal["replayed", "not_replayable", "sealed", "fault"]
+
+# Makes the model at a location local, in a folder if it must be downloaded.
+Fetch = Callable[[str, Path], ModelFiles]
+
+OUTPUT_CHANGED = "its output was changed"
+
+
+def reproduce(result: Result, changes: Sequence[Change], fetch: Fetch) -> tuple[Outcome, str]:
+    """Whether the changes turn the source into the output, and a sentence that says so."""
+    if result.source_uri is None or result.output_uri is None:
+        return "fault", "it is published, and names no source or no output"
+    with scratch_folder() as scratch:
+        try:
+            source = _fetch(fetch, result.source_uri, scratch / "source")
+            output = _fetch(fetch, result.output_uri, scratch / "output")
+            return _compare(result, changes, source, output)
+        except (GraphwrightError, OSError) as error:
+            return "fault", f"it cannot be checked: {error}"
+
+
+def _fetch(fetch: Fetch, uri: str, into: Path) -> ModelFiles | None:
+    into.mkdir()
+    try:
+        return fetch(uri, into)
+    except (MissingError, ModelError, ConfigError):
+        return None
+
+
+def _compare(
+    result: Result, changes: Sequence[Change], source: ModelFiles | None, output: ModelFiles | None
+) -> tuple[Outcome, str]:
+    if output and (difference := _output_difference(result, _hashes(output))):
+        return "fault", f"{OUTPUT_CHANGED}: {difference}"
+    # A model that is retired loses its output as well as its source.
+    if source is None:
+        return "not_replayable", f"its source has gone from {result.source_uri}"
+    if combined_sha256(_hashes(source)) != result.source_sha256:
+        return "not_replayable", f"its source {result.source_uri} has been replaced"
+    if output is None:
+        return "fault", f"{OUTPUT_CHANGED}: {result.output_uri} is missing or incomplete"
+    try:
+        replayed = replay(source, changes, output)
+    except ModelError as error:
+        return "fault", f"its changes do not replay: {error}"
+    if replayed != result.output_sha256:
+        return "fault", f"its changes give SHA-256 {replayed}, and not its output's"
+    return "replayed", f"its changes give SHA-256 {replayed}"
+
+
+def _hashes(files: ModelFiles) -> dict[str, str]:
+    paths = {**files.side, files.name: files.main}
+    return {
+        name: Blob.of_file(path).sha256() for name, path in paths.items() if not is_shared(name)
+    }
+
+
+def _output_difference(result: Result, hashes: dict[str, str]) -> str | None:
+    found = combined_sha256(hashes)
+    if found == result.output_sha256:
+        return None
+    recorded = {line[66:]: line[:64] for line in result.output_files}
+    names = sorted({name for name, _ in recorded.items() ^ hashes.items()})
+    which = f" (see {', '.join(names)})" if recorded and len(hashes | recorded) > 1 else ""
+    return f"{result.output_uri} now has SHA-256 {found}{which}"

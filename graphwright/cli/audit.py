@@ -1,0 +1,244 @@
+"""`graphwright audit`: questions about the log, its check, its compaction and its report."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from graphwright.cli.terminal import FORMATS, print_json, print_line
+
+if TYPE_CHECKING:
+    from graphwright.audit.log import AuditLog
+    from graphwright.audit.scope import Scope
+
+Command = Callable[..., None]
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _with_log(command: Command) -> Command:
+    """Turns `--log` or `--config` into `log`."""
+
+    @click.option("--log", "location", metavar="LOCATION", help="A folder or an s3:// URI.")
+    @click.option(
+        "--config",
+        metavar="PIPELINE.yaml",
+        type=click.Path(path_type=Path),
+        help="Use this pipeline's log.",
+    )
+    @wraps(command)
+    def with_log(location: str | None, config: Path | None, **options: Any) -> None:
+        from graphwright.audit.log import AuditLog
+
+        if config is not None and location is None:
+            from graphwright.pipeline.config import load_pipeline
+
+            location = load_pipeline(config).audit
+        elif config is not None or location is None:
+            raise click.UsageError("give either --log LOCATION or --config PIPELINE.yaml")
+        log = AuditLog(location)
+        if log.is_empty():
+            print_line(f"The audit log at {log.store.uri()} is empty.", err=True)
+        command(log=log, **options)
+
+    return with_log
+
+
+def _with_scope(command: Command) -> Command:
+    """Turns the options that choose results into `scope`."""
+
+    @click.option("--since", metavar="TIME", help="A UTC date or time, or an age such as 7d.")
+    @click.option("--until", metavar="TIME", help="Only results from before this.")
+    @click.option("--repository", metavar="NAME", help="Only this repository's results.")
+    @click.option("--run", metavar="ID", help="Only this run: the start of its id, or 'last'.")
+    @wraps(command)
+    def with_scope(
+        since: str | None,
+        until: str | None,
+        repository: str | None,
+        run: str | None,
+        **options: Any,
+    ) -> None:
+        from graphwright.audit.scope import Scope, parse_time
+
+        start, end = (None if text is None else parse_time(text) for text in (since, until))
+        command(scope=Scope(start, end, repository, run), **options)
+
+    return with_scope
+
+
+def _question(command: Command) -> Command:
+    """Gives a command `log`, `scope` and `form`."""
+
+    @click.option("--format", "form", type=click.Choice(FORMATS), default="table")
+    @_json
+    @wraps(command)
+    def with_form(form: str, as_json: bool, **options: Any) -> None:
+        command(form="json" if as_json else form, **options)
+
+    return _with_log(_with_scope(with_form))
+
+
+@click.group()
+def audit() -> None:
+    """Query, check, compact and report on the audit log.
+
+    \b
+    Example:
+      graphwright audit show kws/3 --config pipeline.yaml
+    """
+
+
+@audit.command()
+@click.argument("statement", metavar='"SELECT ..."')
+@_question
+def sql(statement: str, log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Run DuckDB SQL over the views results, changes and current.
+
+    \b
+    Example:
+      graphwright audit sql "SELECT rewrite, count(*) FROM changes GROUP BY 1" --log audit
+    """
+    from graphwright.audit.queries import query
+    from graphwright.cli.answers import print_answer
+
+    print_answer(query(log, statement, scope=scope), form)
+
+
+@audit.command()
+@_question
+def runs(log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Show what each run did, and what differs from before.
+
+    \b
+    Example:
+      graphwright audit runs --since 7d --log s3://ml/audit
+    """
+    from graphwright.audit import questions
+    from graphwright.cli.answers import print_runs
+
+    print_runs(*questions.runs(log, scope), form)
+
+
+@audit.command()
+@click.argument("model")
+@_question
+def show(model: str, log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Show a model's history and each of its changes.
+
+    MODEL is its path, with or without the repository in front, or a folder of models.
+
+    \b
+    Example:
+      graphwright audit show kws/3 --log s3://ml/audit
+    """
+    from graphwright.audit import questions
+    from graphwright.cli.answers import print_history
+
+    print_history(questions.show(log, model, scope), form)
+
+
+@audit.command()
+@click.argument("name")
+@_question
+def node(name: str, log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Show what happened to a node in every model, and what it became.
+
+    \b
+    Example:
+      graphwright audit node is_training --log s3://ml/audit
+    """
+    from graphwright.audit import questions
+    from graphwright.cli.answers import print_node
+
+    print_node(questions.node(log, name, scope), form)
+
+
+@audit.command()
+@click.argument("sha256")
+@_question
+def trace(sha256: str, log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Show which source, recipe and run made a file.
+
+    SHA256 is the hash of an output, of one of its files or of a source. Six digits will do.
+
+    \b
+    Example:
+      graphwright audit trace 9f86d081 --log s3://ml/audit
+    """
+    from graphwright.audit import questions
+    from graphwright.cli.answers import print_trace
+
+    print_trace(questions.trace(log, sha256, scope), form)
+
+
+@audit.command()
+@_question
+def check(log: "AuditLog", scope: "Scope", form: str) -> None:
+    """Replay the log against the sources and outputs.
+
+    Exits 1 if a row is missing or altered, or an output was changed. A result whose source has
+    gone or whose output a later result replaced is not replayable, which is no fault.
+
+    \b
+    Example:
+      graphwright audit check --log s3://ml/audit
+    """
+    from graphwright.audit.check import check as check_log
+    from graphwright.cli.answers import print_findings, show_progress
+    from graphwright.pipeline.sources import fetch_model
+
+    findings = check_log(log, fetch_model, scope, show_progress)
+    print_findings(findings, form)
+    sys.exit(int(any(finding.outcome == "fault" for finding in findings)))
+
+
+@audit.command()
+@_with_log
+@_json
+def compact(log: "AuditLog", as_json: bool) -> None:
+    """Merge each day's small files. Safe beside runs and queries.
+
+    \b
+    Example:
+      graphwright audit compact --log s3://ml/audit
+    """
+    from graphwright.audit.compact import compact as compact_log
+
+    done = compact_log(log)
+    if as_json:
+        print_json(asdict(done))
+    else:
+        print_line(f"Parquet files: {done.files_before:,} before, {done.files_after:,} after")
+
+
+@audit.command()
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE.html",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The page to write.",
+)
+@_with_log
+@_with_scope
+@_json
+def report(output: Path, log: "AuditLog", scope: "Scope", as_json: bool) -> None:
+    """Write one self-contained page about a run or a period.
+
+    \b
+    Example:
+      graphwright audit report --run last --log s3://ml/audit -o report.html
+    """
+    from graphwright.audit.report import write_report
+
+    models = write_report(log, output, scope)
+    if as_json:
+        print_json({"path": str(output.absolute()), "models": models})
+    else:
+        print_line(f"Wrote {output}: {models:,} model{'' if models == 1 else 's'}")
