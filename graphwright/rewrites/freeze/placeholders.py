@@ -1,0 +1,123 @@
+"""Finds placeholders by name, and puts constants in their places."""
+
+from collections.abc import Mapping
+
+from graphwright.errors import ModelError
+from graphwright.graph.attrs import Shape, dims_of
+from graphwright.graph.body import Body, producer
+from graphwright.graph.editor import Editor
+from graphwright.graph.interface import assets, entry_points, tensor_names
+from graphwright.graph.model import Graph
+from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.tensor import Tensor
+from graphwright.rewrites.base import Context
+from graphwright.rewrites.signatures import drop_from_signatures, rename_outputs
+
+
+class MissingPlaceholderError(ModelError):
+    def __init__(self, name: str, instead: Node | None) -> None:
+        found = f" (the op of node {instead.name!r} is {instead.op})" if instead else ""
+        super().__init__(f"no placeholder {name!r}{found}")
+        self.is_absent = instead is None
+
+
+def placeholder_names(graph: Graph) -> list[str]:
+    names = [node.name for node in graph.main if node.op in PLACEHOLDER_OPS]
+    keys = [
+        key
+        for signature in entry_points(graph).values()
+        for key in sorted(signature.inputs)
+        if producer(signature.inputs[key].name) in names
+    ]
+    return list(dict.fromkeys([*keys, *names]))
+
+
+def named_nodes(graph: Graph, name: str, suffix: str) -> list[Node]:
+    """The placeholders that a node name, `name:0` or signature key means, or the Const they became.
+
+    A key means its input in every signature that has it.
+    """
+    nodes, bare = graph.main.nodes, name.removesuffix(":0")
+    own = nodes.get(bare) or nodes.get(bare + suffix)
+    infos = [each.inputs[name] for each in entry_points(graph).values() if name in each.inputs]
+    if any(not info.name for info in infos):
+        parts = ", ".join(map(repr, tensor_names(infos)))
+        raise ModelError(f"the input {name!r} is made of several tensors; name each of {parts}")
+    keyed = [nodes[n] for n in dict.fromkeys(map(producer, tensor_names(infos))) if n in nodes]
+    if keyed and all(node.op in PLACEHOLDER_OPS for node in keyed):
+        if own and own.op in PLACEHOLDER_OPS and own not in keyed:
+            raise ModelError(
+                f"{name!r} is both a placeholder and the signature key of {keyed[0].name!r}; "
+                f"write '{name}:0' or '{keyed[0].name}:0'"
+            )
+        return keyed
+    if own and (own.op == "Const" or (own.op in PLACEHOLDER_OPS and own.name == bare)):
+        return [own]
+    others = (node for node in keyed if node.op not in PLACEHOLDER_OPS)
+    raise MissingPlaceholderError(name, nodes.get(bare) or next(others, None))
+
+
+def freeze_placeholders(
+    context: Context, tensors: Mapping[str, Tensor], reasons: Mapping[str, str], suffix: str
+) -> None:
+    if not tensors:
+        return
+    editor, graph, body = context.editor, context.graph, context.graph.main
+    _refuse_those_fed(context, tensors)
+    # In the graph's order, so that the order of a request does not show in the journal.
+    placeholders = [node for node in body if node.name in tensors]
+    reshaped = []
+    for node in placeholders:
+        tensor = context.intent.frozen[node.name] = tensors[node.name]
+        attrs: dict[str, object] = {"shape": None}
+        if node.has("_output_shapes"):
+            attrs["_output_shapes"] = [Shape(tensor.shape)]
+        if _shape_changes(graph, node, tensor):
+            reshaped.append(node.name + suffix)
+        controls = map(str, body.controls(node))
+        constant = node.changed(
+            name=node.name + suffix, op="Const", inputs=controls, attrs=attrs, tensor=tensor
+        )
+        if suffix:
+            editor.add(body, constant, reasons[node.name], before=node.name, origins=[node.name])
+        else:
+            editor.replace(body, constant, reasons[node.name])
+    drop_from_signatures(editor, "inputs", tensors, "A frozen input is no longer fed.")
+    if suffix:
+        renamed = {node.name: node.name + suffix for node in placeholders}
+        _follow(editor, body, renamed)
+        context.intent.renamed.update(renamed)
+    editor.forget_shapes(body, reshaped, "A frozen input may have made its recorded shape stale.")
+
+
+def _refuse_those_fed(context: Context, tensors: Mapping[str, Tensor]) -> None:
+    saver = context.graph.saver
+    by_loader = {*assets(context.graph), producer(saver.filename_tensor_name) if saver else ""}
+    by_recipe = set(map(producer, context.interface.inputs))
+    for name in tensors:
+        if name in by_loader:
+            raise ModelError(f"{name!r} cannot be frozen: the loader feeds it a file's path")
+        if name in by_recipe:
+            raise ModelError(f"{name!r} cannot be frozen: the recipe's `inputs` say that it is fed")
+
+
+def _shape_changes(graph: Graph, node: Node, tensor: Tensor) -> bool:
+    recorded = node.attr("_output_shapes").list.shape if node.has("_output_shapes") else ()
+    return any(
+        dims != tensor.shape for dims in (graph.placeholder_shape(node), *map(dims_of, recorded))
+    )
+
+
+def _follow(editor: Editor, body: Body, renamed: Mapping[str, str]) -> None:
+    """Move edges, colocations and signatures to the new names, and remove the old nodes."""
+    reason = "A frozen input has taken the suffix."
+    ports = (0, CONTROL)
+    moves = {Edge(old, port): Edge(new, port) for old, new in renamed.items() for port in ports}
+    editor.rewire(body, moves, reason, skip=renamed)
+    entries = {f"loc:@{old}".encode(): f"loc:@{new}".encode() for old, new in renamed.items()}
+    for node in body:
+        if node.name not in renamed and any(name in renamed for name in node.colocations()):
+            moved = [entries.get(entry, entry) for entry in node.attr("_class").list.s]
+            editor.replace(body, node.changed(attrs={"_class": moved}), reason)
+    rename_outputs(editor, renamed, reason)
+    editor.remove(body, renamed, reason)

@@ -1,0 +1,175 @@
+"""Turns placeholders into constants."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, WithJsonSchema
+
+from graphwright.errors import ConfigError, ModelError, did_you_mean
+from graphwright.graph.model import Graph
+from graphwright.graph.node import Node
+from graphwright.graph.tensor import Tensor
+from graphwright.rewrites.base import Context, Rewrite
+from graphwright.rewrites.freeze.placeholders import (
+    MissingPlaceholderError,
+    freeze_placeholders,
+    named_nodes,
+    placeholder_names,
+)
+from graphwright.rewrites.freeze.text import parse_flag, parse_list, parse_target
+from graphwright.rewrites.freeze.values import (
+    Value,
+    array_file,
+    plain_value,
+    shape_text,
+    tensor_for,
+)
+
+
+def _name(target: str) -> str:
+    return parse_target(target).name.removesuffix(":0")
+
+
+def _collected(pairs: Iterable[tuple[str, object]], base: Path | None) -> dict[str, Value]:
+    """Sorted and in plain types, so that equal requests give equal recipes."""
+    values: dict[str, Value] = {}
+    spellings: dict[str, object] = {}
+    for target, given in pairs:
+        value = plain_value(str(given) if isinstance(given, Path) else given)
+        if path := array_file(value):
+            path = ((base or Path()) / path).absolute()
+            if not path.is_file():
+                raise ValueError(f"there is no file {path}")
+            value = str(path)
+        name = _name(target)
+        if spellings.setdefault(name, _spelling(value)) != _spelling(value):
+            raise ValueError(f"{name!r} is given two different values")
+        values[target.strip()] = value
+    return dict(sorted(values.items()))
+
+
+def _spelling(value: Value) -> object:
+    try:
+        return parse_list(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _values(given: object, info: ValidationInfo) -> dict[str, Value]:
+    base = (info.context or {}).get("base")
+    if isinstance(given, str):
+        return _collected(parse_flag(given), base)
+    if not isinstance(given, Mapping):
+        raise ValueError("expected a mapping of names to values, or text such as 'a->1,b->[1 2]'")
+    return _collected(((str(key), value) for key, value in given.items()), base)
+
+
+_VALUE_SCHEMA = {"type": ["boolean", "number", "string", "array"]}
+_Values = Annotated[
+    dict[str, Any],
+    BeforeValidator(_values),
+    WithJsonSchema({"type": ["object", "string"], "additionalProperties": _VALUE_SCHEMA}),
+]
+
+
+class Freeze(Rewrite):
+    """Make each named placeholder a Const of the placeholder's dtype and shape.
+
+        keep_prob: Placeholder float32 []   =>   keep_prob: Const float32 [] 1.0
+
+    The name, the device and the control inputs stay, and the input leaves the signatures. A value
+    that would have to be wrapped, truncated or guessed is an error.
+
+    Declined:
+    1. With `missing: skip`, a name that is no placeholder of the model.
+    2. With `training: auto`, a scalar for which no one value turns training off.
+    """
+
+    name: ClassVar[str] = "freeze"
+    version: ClassVar[str] = "1"
+
+    values: _Values = Field(default_factory=dict)
+    missing: Literal["error", "skip"] = "error"
+    fill: bool = False
+    suffix: str = Field(default="", pattern=r"^[A-Za-z0-9_./-]*$")
+    training: Literal["auto"] | None = None
+
+    # Only a model can tell that a signature's key and a node's name mean one placeholder.
+    _overriding: frozenset[str] = PrivateAttr(frozenset())
+
+    @classmethod
+    def from_flags(cls, flags: Sequence[str]) -> Self:
+        """From the texts of `--freeze` options."""
+        try:
+            return cls(values=_collected((p for flag in flags for p in parse_flag(flag)), None))
+        except ValueError as error:
+            raise ConfigError(f"--freeze: {error}") from None
+
+    def merged(self, other: "Freeze") -> Self:
+        """With the values and the options that `other` sets, which win."""
+        overridden = set(map(_name, other.values))
+        kept = {key: value for key, value in self.values.items() if _name(key) not in overridden}
+        options = {key: getattr(other, key) for key in other.model_fields_set}
+        values = dict(sorted((kept | other.values).items()))
+        merged = self.model_copy(update={**options, "values": values})
+        if kept:
+            merged._overriding = other._overriding or frozenset(other.values)
+        return merged
+
+    def files(self) -> list[Path]:
+        return [path for value in self.values.values() if (path := array_file(value))]
+
+    def apply(self, context: Context) -> None:
+        tensors = self._named_values(context)
+        reasons = dict.fromkeys(tensors, "It is frozen to the value that was asked for.")
+        if self.training == "auto":
+            from graphwright.rewrites.freeze.training import find_training_flags
+
+            for finding in find_training_flags(context.graph, context.interface, tensors):
+                if finding.name in tensors:
+                    continue
+                if finding.value is None:
+                    context.editor.decline(context.graph.main, finding.name, finding.evidence)
+                else:
+                    tensors[finding.name], reasons[finding.name] = finding.value, finding.evidence
+        freeze_placeholders(context, tensors, reasons, self.suffix)
+
+    def _named_values(self, context: Context) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        keys: dict[str, str] = {}
+        for key in sorted(self.values, key=lambda key: key not in self._overriding):
+            for node in self._nodes(context, parse_target(key).name):
+                earlier = keys.setdefault(node.name, key)
+                if earlier in self._overriding and key not in self._overriding:
+                    continue
+                tensor = self._tensor(context.graph, node, key)
+                if node.op == "Const":
+                    if not tensor.same_value(node.get_tensor()):
+                        raise ModelError(f"node {node.name!r} is already a Const, of another value")
+                elif not tensor.same_value(tensors.setdefault(node.name, tensor)):
+                    raise ModelError(
+                        f"{earlier!r} and {key!r} give placeholder {node.name!r} different values"
+                    )
+        return tensors
+
+    def _nodes(self, context: Context, name: str) -> list[Node]:
+        try:
+            return named_nodes(context.graph, name, self.suffix)
+        except MissingPlaceholderError as error:
+            if error.is_absent and context.elsewhere(name):
+                return []
+            if self.missing == "skip":
+                context.editor.decline(context.graph.main, name, f"There is {error}.")
+                return []
+            names = placeholder_names(context.graph)
+            listed = f"; the model has {', '.join(map(repr, names[:10])) or 'none'}"
+            raise ModelError(f"{error}{did_you_mean(name, names) or listed}") from None
+
+    def _tensor(self, graph: Graph, node: Node, key: str) -> Tensor:
+        dtype = node.get_type("dtype")
+        dims = node.get_tensor().shape if node.op == "Const" else graph.placeholder_shape(node)
+        try:
+            return tensor_for(self.values[key], parse_target(key), dtype, dims, fill=self.fill)
+        except ValueError as error:
+            raise ModelError(f"{node.name!r} is {dtype} {shape_text(dims)}: {error}") from None

@@ -1,0 +1,37 @@
+"""Edits to a graph's signatures, for rewrites that change what callers feed or fetch."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from graphwright.graph.body import producer
+from graphwright.graph.editor import Editor
+from graphwright.graph.interface import entry_points, tensor_names
+from graphwright.graph.schema import Message
+
+
+def drop_from_signatures(editor: Editor, side: str, nodes: Collection[str], reason: str) -> None:
+    """Take out the `inputs` or `outputs` whose tensors all come from these nodes."""
+    for signature in _edited_signatures(editor, reason):
+        entries = getattr(signature, side)
+        for key in list(entries):
+            names = [producer(name) for name in tensor_names([entries[key]])]
+            if names and all(name in nodes for name in names):
+                del entries[key]
+                if side == "inputs" and key in signature.defaults:
+                    del signature.defaults[key]
+
+
+def rename_outputs(editor: Editor, renamed: Mapping[str, str], reason: str) -> None:
+    """For nodes that have one output."""
+    for signature in _edited_signatures(editor, reason):
+        for info in signature.outputs.values():
+            if new := renamed.get(producer(info.name)):
+                info.name = f"{new}:0"
+
+
+def _edited_signatures(editor: Editor, reason: str) -> Iterator[Message]:
+    """Each signature in turn, written back if the caller has changed it."""
+    for key, before in entry_points(editor.graph).items():
+        part = editor.graph.part(f"signature_def/{key}")
+        yield part.signature_def[key]
+        if part.signature_def[key] != before:
+            editor.set_part(f"signature_def/{key}", part, reason)
