@@ -1,0 +1,1 @@
+"""GraphDef, MetaGraph and SavedModel, read and written."""

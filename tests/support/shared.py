@@ -14,5 +14,7 @@ needs_shared = pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus beside 
 
 def corpus(wanted=lambda entry: True):
     """The manifest's entries, as parameters named by file."""
-    entries = json.loads((CORPUS / "manifest.json").read_text())["entries"] if CORPUS.is_dir() else []
+    entries = (
+        json.loads((CORPUS / "manifest.json").read_text())["entries"] if CORPUS.is_dir() else []
+    )
     return [pytest.param(entry, id=entry["file"]) for entry in entries if wanted(entry)]

@@ -1,0 +1,97 @@
+"""Tells whether a model's checkpoint and assets are all there, without loading TensorFlow."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from graphwright.errors import ModelError
+from graphwright.formats.files import side_path
+from graphwright.formats.foreign import TABLE_MAGIC
+from graphwright.graph import wire
+from graphwright.graph.blob import Blob
+from graphwright.graph.interface import assets
+from graphwright.graph.model import Model
+from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT, VARIABLE_OPS, checkpoint_files
+
+_FOOTER_BYTES = 48
+_NUM_SHARDS = 1  # Of BundleHeaderProto, which is the index's first value.
+_SHARD_ID, _OFFSET, _SIZE = 3, 4, 5  # Of BundleEntryProto.
+
+
+def require_whole(model: Model, name: str) -> None:
+    """Refuse a model that lacks one of its files, or has only the start of a shard."""
+    if missing := next(_missing(model, name), None):
+        raise ModelError(f"{name} is still uploading, or broken: {missing}")
+
+
+def _missing(model: Model, name: str) -> Iterator[str]:
+    checkpoint = checkpoint_files(model)
+    is_folder = model.container == "saved_model" and name.startswith("saved_model.pb")
+    restores = is_folder and any(
+        graph.saver and any(node.op in VARIABLE_OPS for node in graph.main)
+        for graph in model.graphs
+    )
+    indexes = {key.partition(".data-")[0] + ".index" for key in checkpoint if ".data-" in key}
+    indexes |= {key for key in checkpoint if key.endswith(".index")}
+    if restores and not checkpoint:
+        indexes.add(f"{SAVED_MODEL_CHECKPOINT}.index")
+    for key in sorted(indexes):
+        if key in model.files:
+            yield from _missing_shards(model, key, name)
+        else:
+            yield f"its checkpoint is missing {side_path(key, name)}"
+    for graph in model.graphs if is_folder else ():
+        for filename in assets(graph).values():
+            if filename.startswith("/") or ".." in filename.split("/"):
+                raise ModelError(f"{name} names the asset {filename!r}, outside its own folder")
+            path = f"assets/{filename}"
+            if not any(key == path or key.startswith(f"{path}/") for key in model.files):
+                yield f"{path} is missing"
+
+
+def _missing_shards(model: Model, index: str, name: str) -> Iterator[str]:
+    try:
+        header, *entries = map(_integers, _table_values(model.files[index].read()))
+    except (IndexError, ValueError, wire.WireError):
+        yield f"{side_path(index, name)} is truncated, or is not a checkpoint's index"
+        return
+    ends: Counter[int] = Counter()
+    for entry in entries:
+        ends[entry[_SHARD_ID]] = max(ends[entry[_SHARD_ID]], entry[_OFFSET] + entry[_SIZE])
+    for shard in range(header[_NUM_SHARDS]):
+        key = f"{index.removesuffix('.index')}.data-{shard:05d}-of-{header[_NUM_SHARDS]:05d}"
+        if key not in model.files:
+            yield f"its checkpoint is missing {side_path(key, name)}"
+        elif (size := model.files[key].size) < ends[shard]:
+            yield f"{side_path(key, name)} has {size:,} of its {ends[shard]:,} bytes"
+
+
+def _integers(message: bytes) -> Counter[int]:
+    varints = (field for field in wire.fields(Blob.of(message)) if field[1] == wire.VARINT)
+    return Counter({field[0]: wire.read_varint(message, field[3])[0] for field in varints})
+
+
+def _table_values(table: bytes) -> Iterator[bytes]:
+    """An index is a LevelDB table, which TensorFlow writes uncompressed."""
+    if not table.endswith(TABLE_MAGIC):
+        raise ValueError("no footer")
+    *_, offset, size, _ = _varints(table[-_FOOTER_BYTES:], 0, 4)
+    for handle in _block_values(table[offset : offset + size]):
+        offset, size, _ = _varints(handle, 0, 2)
+        yield from _block_values(table[offset : offset + size])
+
+
+def _block_values(block: bytes) -> Iterator[bytes]:
+    at, end = 0, len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    while at < end:
+        _, key_size, value_size, at = _varints(block, at, 3)
+        at += key_size + value_size
+        yield block[at - value_size : at]
+
+
+def _varints(data: bytes, at: int, count: int) -> list[int]:
+    """That many numbers, and then the position after them."""
+    values = []
+    for _ in range(count):
+        value, at = wire.read_varint(data, at)
+        values.append(value)
+    return [*values, at]

@@ -1,0 +1,236 @@
+"""The nodes of a main graph or of one function, in file order, with their edges parsed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from typing import NamedTuple
+
+from graphwright.errors import ModelError
+from graphwright.graph.blob import Blob
+from graphwright.graph.dtypes import DType, dtype_of
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import Message, op_definition
+
+
+class Foreign(NamedTuple):
+    """A field that lies among the nodes and is not one."""
+
+    number: int
+    span: Blob
+
+
+class Output(NamedTuple):
+    label: str  # As a function spells it after the node's name, such as `y:0`.
+    dtype: DType
+    is_ref: bool
+
+
+def producer(text: str) -> str:
+    """The name of the node or argument that an input's text refers to."""
+    return text.removeprefix("^").partition(":")[0]
+
+
+class Body:
+    """Rewrites read a body, and change it only through the editor.
+
+    `name` and `header` (the FunctionDef less its nodes) are None for the main graph. An edge's port
+    counts a node's outputs from 0 in functions too, where the file says `node:output:index`.
+    """
+
+    def __init__(self, functions: Mapping[str, "Body"], header: Message | None = None) -> None:
+        self.functions = functions
+        self.header: Message = header
+        self.nodes: dict[str, Node] = {}
+        self.order: list[str | Foreign] = []
+        self.odd_framing: dict[str, bytes] = {}
+        self.span: Blob | None = None  # The function's field in the source, until it changes.
+        self._ahead: dict[str, list[str]] = {}
+        self._removed: set[str] = set()
+        self._consumers: dict[str, dict[str, None]] | None = None
+        self._unknown_labels: dict[str, list[str]] = {}
+        self._next_suffix: dict[str, int] = {}
+
+    @property
+    def name(self) -> str | None:
+        return None if self.header is None else str(self.header.signature.name)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [] if self.header is None else [arg.name for arg in self.header.signature.input_arg]
+
+    def __getitem__(self, name: str) -> Node:
+        return self.nodes[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.nodes
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __iter__(self) -> Iterator[Node]:
+        """A snapshot, so the body may be edited meanwhile."""
+        if not (self._ahead or self._removed):
+            return iter(list(self.nodes.values()))
+        return iter([item for item in self.layout() if isinstance(item, Node)])
+
+    def layout(self) -> Iterator[Node | Foreign]:
+        """Nodes and other fields, in the order in which they are written."""
+        for item in self.order:
+            if not isinstance(item, str):
+                yield item
+                continue
+            for name in self._with_those_ahead(item) if item in self._ahead else (item,):
+                if node := self.nodes.get(name):
+                    yield node
+
+    def _with_those_ahead(self, name: str) -> Iterator[str]:
+        backwards, pending = [], [name]
+        while pending:
+            backwards.append(pending.pop())
+            pending.extend(self._ahead.get(backwards[-1], ()))
+        return reversed(backwards)
+
+    def outputs(self, node: Node) -> list[Output] | None:
+        """None where the op is unknown, or its attrs do not settle its outputs."""
+        definition = op_definition(node.op)
+        if definition is None and node.op in self.functions:
+            definition = self.functions[node.op].header.signature
+        if definition is None:
+            return None
+        try:
+            return [
+                Output(f"{argument.name}:{index}", dtype, argument.is_ref)
+                for argument in definition.output_arg
+                for index, dtype in enumerate(_types_of(argument, node))
+            ]
+        except ModelError:
+            return None
+
+    def dtype(self, edge: Edge) -> DType | None:
+        if edge.node not in self.nodes:
+            arguments = self.header.signature.input_arg if self.header is not None else ()
+            return next(
+                (dtype_of(a.type) for a in arguments if a.name == edge.node and a.type), None
+            )
+        outputs = self.outputs(self.nodes[edge.node]) or []
+        return outputs[edge.port].dtype if 0 <= edge.port < len(outputs) else None
+
+    def _labels(self, name: str) -> list[str]:
+        outputs = self.outputs(self.nodes[name]) if name in self.nodes else None
+        if outputs is None:
+            return self._unknown_labels.setdefault(name, [])
+        return [output.label for output in outputs]
+
+    def parse(self, text: str) -> Edge:
+        if self.header is None or text.startswith("^") or ":" not in text:
+            return Edge.parse(text)
+        name, _, label = text.partition(":")
+        if name not in self.nodes and label.isdigit():
+            return Edge(name, int(label))
+        label = label if ":" in label else f"{label}:0"
+        labels = self._labels(name)
+        if label not in labels:
+            labels.append(label)  # An unknown op's outputs are numbered as they are met.
+        return Edge(name, labels.index(label))
+
+    def spell(self, edge: Edge) -> str:
+        """The text of an input. In a function, the edge's node must be in the body already."""
+        if self.header is None or edge.is_control or edge.node not in self.nodes:
+            return str(edge)
+        labels = self._labels(edge.node)
+        label = labels[edge.port] if edge.port < len(labels) else f"output:{edge.port}"
+        return f"{edge.node}:{label}"
+
+    def spell_all(self, edges: Iterable[Edge]) -> list[str]:
+        """Data inputs in order, then each control input once."""
+        edges = list(edges)
+        controls = dict.fromkeys(edge for edge in edges if edge.is_control)
+        return [self.spell(edge) for edge in (*(e for e in edges if not e.is_control), *controls)]
+
+    def edges(self, node: Node) -> list[Edge]:
+        return [self.parse(text) for text in node.inputs]
+
+    def data(self, node: Node) -> list[Edge]:
+        return [self.parse(text) for text in node.inputs if not text.startswith("^")]
+
+    def controls(self, node: Node) -> list[Edge]:
+        return [Edge.parse(text) for text in node.inputs if text.startswith("^")]
+
+    def results(self) -> list[Edge]:
+        """What a function returns, in the order of its signature."""
+        if self.header is None:
+            return []
+        returned = self.header.ret
+        return [self.parse(returned.get(arg.name, "")) for arg in self.header.signature.output_arg]
+
+    def returned(self) -> set[str]:
+        """The nodes and arguments that a function returns or must run."""
+        if self.header is None:
+            return set()
+        return {*map(producer, self.header.ret.values()), *self.header.control_ret.values()}
+
+    def consumers(self, name: str) -> list[Node]:
+        """The nodes that have a data or control edge from this node or argument."""
+        return [self.nodes[user] for user in self._index().get(name, ())]
+
+    def consumer_count(self, name: str) -> int:
+        return len(self._index().get(name, ()))
+
+    def _index(self) -> dict[str, dict[str, None]]:
+        if self._consumers is None:
+            self._consumers = {}
+            for node in self.nodes.values():
+                for text in node.inputs:
+                    self._consumers.setdefault(producer(text), {})[node.name] = None
+        return self._consumers
+
+    def unique_name(self, wanted: str) -> str:
+        name, arguments = wanted, self.arguments
+        while name in self.nodes or name in arguments:
+            self._next_suffix[wanted] = suffix = self._next_suffix.get(wanted, 0) + 1
+            name = f"{wanted}_{suffix}"
+        return name
+
+    def store(self, name: str, node: Node | None, before: str | None = None) -> None:
+        """For patches only. A name that was in the body before takes its old place."""
+        old = self.nodes.get(name)
+        if self._consumers is not None:
+            for text in old.inputs if old else ():
+                self._consumers[producer(text)].pop(name, None)
+            for text in node.inputs if node else ():
+                self._consumers.setdefault(producer(text), {})[name] = None
+        self.odd_framing.pop(name, None)
+        self.span = None
+        if node is None:
+            del self.nodes[name]
+            self._removed.add(name)
+            return
+        if old is None and name not in self._removed:
+            if before is not None and before in self.nodes:
+                self._ahead.setdefault(before, []).append(name)
+            else:
+                self.order.insert(self._end_of_nodes(), name)
+        self.nodes[name] = node
+
+    def _end_of_nodes(self) -> int:
+        end = len(self.order)
+        while end and not isinstance(self.order[end - 1], str):
+            end -= 1
+        return end
+
+    def copy(self, functions: Mapping[str, "Body"]) -> "Body":
+        twin = copy(self)
+        twin.functions, twin.nodes, twin.order = functions, dict(self.nodes), list(self.order)
+        twin.odd_framing, twin._removed = dict(self.odd_framing), set(self._removed)
+        twin._ahead = {name: list(ahead) for name, ahead in self._ahead.items()}
+        twin._consumers, twin._unknown_labels, twin._next_suffix = None, {}, {}
+        return twin
+
+
+def _types_of(argument: Message, node: Node) -> list[DType]:
+    if argument.type_list_attr:
+        return [dtype_of(enum) for enum in node.get_list(argument.type_list_attr, "type")]
+    dtype = node.get_type(argument.type_attr) if argument.type_attr else dtype_of(argument.type)
+    count = node.get_int(argument.number_attr) if argument.number_attr else 1
+    if count > 1 << 20:
+        raise ModelError(f"node {node.name!r} claims {count} outputs")
+    return [dtype] * count

@@ -1,0 +1,153 @@
+"""Which functions a node calls, and where a value comes from across calls."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from graphwright.graph.body import Body
+from graphwright.graph.model import Graph
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.walks import upstream
+
+CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IF_OPS = frozenset({"If", "StatelessIf"})
+CASE_OPS = frozenset({"Case", "StatelessCase"})
+WHILE_OPS = frozenset({"While", "StatelessWhile"})
+_MAX_CALL_DEPTH = 200
+
+
+@cache
+def may_call(op: str) -> bool:
+    """Whether the op takes a function, or is not registered and so may be one."""
+    definition = op_definition(op)
+    return definition is None or any("func" in attr.type for attr in definition.attr)
+
+
+def called(body: Body, node: Node) -> list[str]:
+    """Every name that the node may call. One may be missing from the library, or be an op's."""
+    if not may_call(node.op):
+        return []
+    names = [node.op] if node.op in body.functions else []
+    pending = [node.message().attr]
+    while pending:
+        for _, attr in sorted(pending.pop().items()):
+            for function in [attr.func] if attr.HasField("func") else attr.list.func:
+                names.append(function.name)
+                pending.append(function.attr)
+    return [name for name in names if name]
+
+
+def gradient_pairs(graph: Graph) -> list[tuple[str, str]]:
+    """Each function that has a gradient function, with that function."""
+    library = message_class("FunctionDefLibrary").FromString(graph.gradients)
+    return [(entry.function_name, entry.gradient_func) for entry in library.gradient]
+
+
+def reachable_functions(
+    graph: Graph, nodes: Iterable[Node], *, gradients: bool = True
+) -> dict[str, Body]:
+    """The library functions that these nodes call, at any depth, and their gradients."""
+    gradient_of = dict(gradient_pairs(graph)) if gradients else {}
+    found: dict[str, Body] = {}
+    pending = (
+        [name for node in nodes for name in called(graph.main, node)] if graph.functions else []
+    )
+    for name in pending:
+        if name not in found and name in graph.functions:
+            body = found[name] = graph.functions[name]
+            pending += [callee for node in body for callee in called(body, node)]
+            pending += [gradient_of[name]] if name in gradient_of else []
+    return found
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A node passes its data inputs, from `first_input` on, as a function's arguments.
+
+    `attr` holds the function's name, at `position` if it is a list. With no attr, the op does.
+    """
+
+    function: Body
+    first_input: int
+    attr: str | None
+    position: int | None = None
+
+
+def bindings(body: Body, node: Node) -> list[Binding] | None:
+    """For a call, If, Case or While. None for any other node, or where a function is missing."""
+    slots: list[tuple[str, int, str | None, int | None]]
+    if node.op in CALL_OPS:
+        slots = [(node.attr("f").func.name, 0, "f", None)]
+    elif node.op in IF_OPS:
+        slots = [(node.attr(key).func.name, 1, key, None) for key in ("then_branch", "else_branch")]
+    elif node.op in CASE_OPS:
+        branches = node.get_list("branches", "func")
+        slots = [(branch.name, 1, "branches", at) for at, branch in enumerate(branches)]
+    elif node.op in WHILE_OPS:
+        slots = [(node.attr(key).func.name, 0, key, None) for key in ("cond", "body")]
+    elif node.op in body.functions:
+        slots = [(node.op, 0, None, None)]
+    else:
+        return None
+    count = sum(not text.startswith("^") for text in node.inputs)
+    if any(
+        name not in body.functions or len(body.functions[name].arguments) != count - first
+        for name, first, _, _ in slots
+    ):
+        return None
+    return [Binding(body.functions[name], *rest) for name, *rest in slots]  # type: ignore[arg-type]
+
+
+def calling(node: Node, targets: Iterable[tuple[Binding, str]]) -> Node:
+    """A copy of the node that calls other functions."""
+    message: Message = node.message()
+    for binding, name in targets:
+        if binding.attr is None:
+            message.op = name
+        elif binding.position is None:
+            message.attr[binding.attr].func.name = name
+        else:
+            message.attr[binding.attr].list.func[binding.position].name = name
+    return Node.of(message)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A body as one chain of plain calls reaches it, so that its arguments can be traced."""
+
+    body: Body
+    caller: "Scope | None" = None
+    call: Node | None = None
+    depth: int = 0
+
+    def origin(self, edge: Edge) -> tuple["Scope", Node, int] | None:
+        """The node and port that make a value, looking through Identity nodes and arguments."""
+        scope = self
+        while True:
+            body = scope.body
+            node = body.nodes.get(edge.node)
+            if node is None:
+                if scope.caller is None or scope.call is None or edge.node not in body.arguments:
+                    return None
+                edge = scope.caller.body.data(scope.call)[body.arguments.index(edge.node)]
+                scope = scope.caller
+            elif node.op in ("Identity", "IdentityN") and edge.port < len(data := body.data(node)):
+                edge = data[edge.port]
+            else:
+                return scope, node, edge.port
+
+    def walk(self, names: Iterable[str]) -> Iterator[tuple["Scope", Node]]:
+        """These nodes, all that they need, and the bodies of the plain calls among them."""
+        for node in upstream(self.body, names).values():
+            yield self, node
+            if (
+                node.op in CALL_OPS or node.op in self.body.functions
+            ) and self.depth < _MAX_CALL_DEPTH:
+                for binding in bindings(self.body, node) or ():
+                    if not self._is_inside(binding.function):
+                        inner = Scope(binding.function, self, node, self.depth + 1)
+                        yield from inner.walk(binding.function.nodes)
+
+    def _is_inside(self, function: Body) -> bool:
+        return self.body is function or bool(self.caller and self.caller._is_inside(function))

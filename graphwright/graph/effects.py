@@ -1,0 +1,98 @@
+"""What running an op can do. `is_stateful` alone does not say: ReadFile, for one, is stateless."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+from graphwright.graph.body import Body
+from graphwright.graph.calls import called, reachable_functions
+from graphwright.graph.model import Graph
+from graphwright.graph.node import Node
+from graphwright.graph.schema import op_definition
+
+SWITCH_OPS = frozenset({"Switch", "RefSwitch"})
+MERGE_OPS = frozenset({"Merge", "RefMerge"})
+ENTER_OPS = frozenset({"Enter", "RefEnter"})
+# Dataflow control: these make values dead, or move them between a loop's iterations.
+FLOW_OPS = (
+    SWITCH_OPS
+    | MERGE_OPS
+    | ENTER_OPS
+    | {"Exit", "RefExit", "NextIteration", "RefNextIteration", "LoopCond"}
+    | {"ControlTrigger", "_SwitchN"}
+)
+FUSED_BATCH_NORM_OPS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+
+
+@cache
+def _safe_ops() -> frozenset[str]:
+    lines = Path(__file__).with_name("safe_ops.txt").read_text(encoding="utf-8").splitlines()
+    return frozenset(op for line in lines if not line.startswith("#") for op in line.split())
+
+
+def is_safe(op: str) -> bool:
+    """Whether the op is known to touch nothing outside its session. Functions it calls may."""
+    return op in _safe_ops()
+
+
+@cache
+def is_random(op: str) -> bool:
+    """Whether the op draws numbers that change from run to run."""
+    definition = op_definition(op)
+    if definition is None or not definition.is_stateful:
+        return False
+    return (op.startswith(("Stateful", "Rng")) and "Call" not in op) or (
+        any(attr.name == "seed" for attr in definition.attr)
+        and not op.startswith("Cudnn")
+        and "Dataset" not in op
+        and "Queue" not in op
+    )
+
+
+@cache
+def writes_variable(op: str) -> bool:
+    prefixes = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+    if op.startswith((*prefixes, "ResourceScatter", "Rng")) or op.endswith(
+        ("CountUpTo", "SliceAssign")
+    ):
+        return True
+    definition = op_definition(op)
+    return op.startswith("Scatter") and definition is not None and definition.input_arg[0].is_ref
+
+
+@cache
+def is_pure(op: str) -> bool:
+    """Whether its outputs follow from its inputs, and running it has no other effect."""
+    definition = op_definition(op)
+    if definition is None or definition.is_stateful or op in FLOW_OPS or not is_safe(op):
+        return False
+    return (
+        not any(argument.is_ref for argument in definition.input_arg)
+        and not any(attr.name == "seed" for attr in definition.attr)
+        and not op.startswith(("TensorArray", "Stack"))
+    )
+
+
+def is_training_op(node: Node) -> bool:
+    """A random op, or a batch norm that uses the batch's own statistics."""
+    if node.op in FUSED_BATCH_NORM_OPS:
+        return node.get_bool("is_training")
+    return is_random(node.op)
+
+
+def with_functions(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Body, Node]]:
+    """These nodes of the main graph, then every node of the functions that they call."""
+    nodes = list(nodes)
+    yield from ((graph.main, node) for node in nodes)
+    for body in reachable_functions(graph, nodes, gradients=False).values():
+        yield from ((body, node) for node in body)
+
+
+def unsafe_ops(body: Body, node: Node) -> list[str]:
+    """What this one node would run that is neither known to be safe nor a library function."""
+    # A registered op wins over a function of the same name, and a call may name an op.
+    return [
+        op
+        for op in (node.op, *called(body, node))
+        if not is_safe(op) and (op not in body.functions or op_definition(op) is not None)
+    ]

@@ -1,0 +1,157 @@
+"""What callers feed and fetch, and so which nodes no clean-up may take away."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.model import Graph
+from graphwright.graph.node import Node
+from graphwright.graph.schema import Message, message_class
+from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import sinks
+
+BCQ_MARK = "bcqinfo_"
+# Signatures and collections that name an op for the loader to run, and are no entry points.
+INIT_SIGNATURE = "__saved_model_init_op"
+_LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
+_MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+ASSET_COLLECTION = "saved_model_assets"
+TABLE_INITIALISER_OPS = frozenset(
+    {"InitializeTable", "InitializeTableFromTextFile", "LookupTableImport"}
+    | {"InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2"}
+    | {"InitializeTableFromDataset"}
+)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """Tensors of the main graph, as `name` or `name:k`.
+
+    `implied` means that neither the recipe nor a signature names the outputs, so that they are
+    the nodes that nothing consumes. `inputs` are the recipe's alone.
+    """
+
+    outputs: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    implied: bool = False
+
+
+@dataclass
+class Intent:
+    """What the rewrites meant to change about a graph's behaviour, for verification.
+
+    frozen: the value to feed each of the source's placeholders that was frozen.
+    zeroed: tensors of the source that now lie inside an op and start at zero.
+    dropped: outputs of the source that the output no longer has.
+    renamed: for a tensor of the source, its name in the output where that differs.
+    definitions: for each bare op, by (function, node), the FunctionDef that it stands for.
+    """
+
+    frozen: dict[str, Tensor] = field(default_factory=dict)
+    zeroed: set[str] = field(default_factory=set)
+    dropped: set[str] = field(default_factory=set)
+    renamed: dict[str, str] = field(default_factory=dict)
+    definitions: dict[tuple[str | None, str], Message] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That a graph of the output computes what this graph of the source does, but for `intent`.
+
+    `interface` is in the source's names.
+    """
+
+    source_index: int
+    interface: Interface
+    intent: Intent
+
+
+def entry_points(graph: Graph) -> dict[str, Message]:
+    """The signatures that callers use."""
+    return {key: each for key, each in graph.signatures.items() if key not in _LOADER_SIGNATURES}
+
+
+def tensor_names(infos: Iterable[Message]) -> Iterator[str]:
+    """The tensors in TensorInfo messages, sparse and composite ones taken apart."""
+    for info in infos:
+        if info.HasField("coo_sparse"):
+            sparse = info.coo_sparse
+            yield sparse.indices_tensor_name
+            yield sparse.values_tensor_name
+            yield sparse.dense_shape_tensor_name
+        elif info.HasField("composite_tensor"):
+            yield from tensor_names(info.composite_tensor.components)
+        elif info.name:
+            yield info.name
+
+
+def signature_tensors(graph: Graph, side: str) -> list[str]:
+    """`side` is `inputs` or `outputs`."""
+    maps = (getattr(signature, side) for signature in entry_points(graph).values())
+    return list(dict.fromkeys(tensor_names(each[key] for each in maps for key in sorted(each))))
+
+
+def default_interface(graph: Graph, inputs: tuple[str, ...] = ()) -> Interface:
+    if outputs := signature_tensors(graph, "outputs"):
+        return Interface(tuple(outputs), inputs)
+    ends = sinks(graph.main)
+    useful = [node for node in ends if not _is_no_result(graph.main, node)] or ends
+    return Interface(tuple(node.name for node in useful), inputs, implied=True)
+
+
+def _is_no_result(body: Body, node: Node) -> bool:
+    """An unused input, a branch's unused pivot, BCQ data, or what fills a table."""
+    if node.op in ("Placeholder", "PlaceholderV2") or node.op in TABLE_INITIALISER_OPS:
+        return True
+    if node.op == "Identity" and node.inputs:
+        source = body[producer(node.inputs[0])]
+        if source.op == "Switch" and len(set(source.inputs)) == 1:
+            return True
+    while node.op == "Identity" and node.inputs:
+        node = body[producer(node.inputs[0])]
+    return is_bcq_constant(node)
+
+
+def is_bcq_constant(node: Node) -> bool:
+    return node.op == "Const" and node.name.rpartition("/")[2].startswith(BCQ_MARK)
+
+
+def assets(graph: Graph) -> dict[str, str]:
+    """For each node that the loader feeds with an asset's path, the asset's file name."""
+    definitions = list(graph.part("asset_file_def").asset_file_def)
+    collection = graph.part(f"collection_def/{ASSET_COLLECTION}").collection_def[ASSET_COLLECTION]
+    parse = message_class("AssetFileDef").FromString
+    definitions += [parse(packed.value) for packed in collection.any_list.value]
+    return {producer(each.tensor_info.name): each.filename for each in definitions}
+
+
+def init_ops(graph: Graph) -> list[str]:
+    """The nodes that a SavedModel's loader runs once the variables are restored."""
+    signature = graph.signatures.get(INIT_SIGNATURE)
+    names = list(tensor_names(signature.outputs.values())) if signature else []
+    for key in _MAIN_OP_COLLECTIONS:
+        names += graph.part(f"collection_def/{key}").collection_def[key].node_list.value
+    return [name for name in dict.fromkeys(map(producer, names)) if name in graph.main]
+
+
+def fed_nodes(graph: Graph, interface: Interface) -> set[str]:
+    """Nodes whose value someone may replace, so that no rewrite may assume it."""
+    saver = graph.saver
+    tensors = [*interface.inputs, *signature_tensors(graph, "inputs"), *assets(graph)]
+    return set(map(producer, tensors + ([saver.filename_tensor_name] if saver else [])))
+
+
+def fetched_nodes(graph: Graph, interface: Interface) -> list[str]:
+    names = map(producer, (*interface.outputs, *signature_tensors(graph, "outputs")))
+    return [name for name in dict.fromkeys(names) if name in graph.main]
+
+
+def protected_nodes(graph: Graph, interface: Interface) -> set[str]:
+    """The main graph's nodes that must keep their names and their values."""
+    saver = graph.saver
+    names = {*fetched_nodes(graph, interface), *init_ops(graph), *fed_nodes(graph, interface)}
+    if saver:
+        names |= {producer(saver.save_tensor_name), producer(saver.restore_op_name)}
+    nodes = graph.main.nodes
+    names.update(name for name in nodes if BCQ_MARK in name and is_bcq_constant(nodes[name]))
+    return names & nodes.keys()

@@ -1,0 +1,111 @@
+"""A model in memory: its graphs, what surrounds them, and its side files."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Literal
+
+from graphwright.graph.attrs import Dims
+from graphwright.graph.blob import Blob
+from graphwright.graph.body import Body, Foreign
+from graphwright.graph.fault import Fault
+from graphwright.graph.node import Node
+from graphwright.graph.schema import Message, message_class
+
+Container = Literal["graphdef", "metagraph", "saved_model"]
+
+# Starts the key of a side file that is named after the graph file, whatever that is called.
+OWN_NAME = "<name>"
+OUTPUT_ARRAYS = f"{OWN_NAME}.output_arrays.txt"
+GRAPH_PART = "graph_def"
+GRADIENTS_PART = "gradient"
+
+
+class Graph:
+    """One GraphDef, and the rest of the MetaGraph around it, if there is one.
+
+    `parts` holds the MetaGraph's fields in file order, each as a serialised MetaGraphDef that has
+    only that field: `saver_def`, `signature_def/<key>`, `collection_def/<key>` and so on.
+    `gradients` is the function library less its functions.
+    """
+
+    def __init__(self) -> None:
+        self.functions: dict[str, Body] = {}
+        self.main = Body(self.functions)
+        self.producer = 0
+        self.gradients = b""
+        self.parts: dict[str, bytes] = {GRAPH_PART: b""}
+        self.library_changed = False
+        self.source_faults: list[Fault] = []
+
+    def bodies(self) -> Iterator[Body]:
+        return iter([self.main, *self.functions.values()])
+
+    def body(self, function: str | None) -> Body:
+        return self.main if function is None else self.functions[function]
+
+    def node_count(self) -> int:
+        return sum(map(len, self.bodies()))
+
+    def part(self, key: str) -> Message:
+        """A fresh MetaGraphDef with that one part set, or nothing set."""
+        return message_class("MetaGraphDef").FromString(self.parts.get(key, b""))
+
+    def _entries(self, name: str) -> dict[str, Message]:
+        prefix = f"{name}/"
+        keys = sorted(key.removeprefix(prefix) for key in self.parts if key.startswith(prefix))
+        return {key: getattr(self.part(prefix + key), name)[key] for key in keys}
+
+    @property
+    def signatures(self) -> dict[str, Message]:
+        return self._entries("signature_def")
+
+    @property
+    def collections(self) -> dict[str, Message]:
+        return self._entries("collection_def")
+
+    @property
+    def saver(self) -> Message | None:
+        saver = self.part("saver_def").saver_def
+        return saver if saver.restore_op_name else None
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.part("meta_info_def").meta_info_def.tags)
+
+    def placeholder_shape(self, node: Node) -> Dims:
+        dims = node.get_shape("shape")
+        # Up to producer 21, a Placeholder with no dims has unknown rank.
+        return None if dims == () and node.op == "Placeholder" and self.producer <= 21 else dims
+
+    def copy(self) -> "Graph":
+        twin = copy(self)
+        twin.functions = {}
+        twin.functions.update({n: f.copy(twin.functions) for n, f in self.functions.items()})
+        twin.main, twin.parts = self.main.copy(twin.functions), dict(self.parts)
+        return twin
+
+
+@dataclass
+class Model:
+    """`files` are the side files, by path relative to the graph file's folder.
+
+    `wrapper` is a SavedModel's fields in file order, with each MetaGraph as its index in `graphs`.
+    `original` is the binary graph file, for as long as nothing in it has changed.
+    """
+
+    container: Container
+    graphs: list[Graph]
+    is_text: bool = False
+    wrapper: list[int | Foreign] = field(default_factory=list)
+    files: dict[str, Blob] = field(default_factory=dict)
+    original: Blob | None = None
+
+    def node_count(self) -> int:
+        return sum(graph.node_count() for graph in self.graphs)
+
+    def copy(self) -> "Model":
+        """Cheap, because nodes and their bytes are shared."""
+        twin = copy(self)
+        twin.graphs, twin.files = [graph.copy() for graph in self.graphs], dict(self.files)
+        return twin

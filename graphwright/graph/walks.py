@@ -1,0 +1,69 @@
+"""Walks over a body. All are iterative, linear in its size, and give a repeatable order."""
+
+from collections.abc import Collection, Iterable
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.node import Node
+
+BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+
+
+def upstream(body: Body, names: Iterable[str], stop: Collection[str] = ()) -> dict[str, Node]:
+    """These nodes and all that they need. The walk ends at the nodes in `stop`."""
+    found: dict[str, Node] = {}
+    nodes, pending = body.nodes, list(names)
+    while pending:
+        name = pending.pop()
+        if name in found:
+            continue
+        if (node := nodes.get(name)) is None:
+            if (bare := producer(name)) != name:
+                pending.append(bare)
+            continue
+        found[name] = node
+        if name not in stop:
+            pending += node.inputs
+    return found
+
+
+def downstream(body: Body, names: Iterable[str]) -> dict[str, Node]:
+    """These nodes and all that need them."""
+    found: dict[str, Node] = {}
+    pending = [body[name] for name in names]
+    while pending:
+        node = pending.pop()
+        if node.name not in found:
+            found[node.name] = node
+            pending += body.consumers(node.name)
+    return found
+
+
+def topological(body: Body) -> list[Node]:
+    """Producers first, ignoring loops' back edges. Nodes on or after another cycle are left out."""
+    ordered: list[Node] = []
+    done: set[str] = set()
+    waiting: dict[str, list[Node]] = {}
+    missing: dict[str, int] = {}
+    nodes = body.nodes
+    for node in body:
+        needed = {producer(text) for text in node.inputs if text not in done}
+        for name in needed:
+            if name in nodes and name not in done and nodes[name].op not in BACK_EDGE_OPS:
+                waiting.setdefault(name, []).append(node)
+                missing[node.name] = missing.get(node.name, 0) + 1
+        ready = [] if node.name in missing else [node]
+        while ready:
+            ordered.append(ready.pop())
+            done.add(ordered[-1].name)
+            for user in waiting.pop(ordered[-1].name, ()):
+                missing[user.name] -= 1
+                if not missing[user.name]:
+                    ready.append(user)
+    return ordered
+
+
+def sinks(body: Body) -> list[Node]:
+    """The nodes that nothing consumes."""
+    texts = {text for node in body.nodes.values() for text in node.inputs}
+    used = texts | {producer(text) for text in texts.difference(body.nodes)}
+    return [node for node in body if node.name not in used]

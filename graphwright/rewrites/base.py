@@ -1,0 +1,85 @@
+"""What a rewrite is, and what it is given."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from graphwright.graph.body import producer
+from graphwright.graph.editor import Editor
+from graphwright.graph.interface import Intent, Interface, fed_nodes, protected_nodes
+from graphwright.graph.model import Container, Graph, Model
+
+
+@dataclass
+class Context:
+    """One graph of a model, part of the way through a recipe.
+
+    A rewrite that renames or drops an output says so in `intent`, and `interface` follows.
+    `source` is the model as it was read, and `target` the container that it will be written in.
+    """
+
+    editor: Editor
+    declared: Interface
+    intent: Intent
+    source: Model
+    source_index: int
+    target: Container
+
+    @property
+    def model(self) -> Model:
+        return self.editor.model
+
+    @property
+    def graph(self) -> Graph:
+        return self.editor.graph
+
+    @property
+    def interface(self) -> Interface:
+        """The tensors that callers feed and fetch, by the names that they have now."""
+        intent, declared = self.intent, self.declared
+        if not (intent.renamed or intent.dropped or intent.frozen):
+            return declared
+        renamed = {old.removesuffix(":0"): new for old, new in intent.renamed.items()}
+        dropped = {name.removesuffix(":0") for name in intent.dropped}
+        return Interface(
+            tuple(renamed.get(name, name) for name in declared.outputs if name not in dropped),
+            tuple(renamed.get(name, name) for name in declared.inputs if name not in intent.frozen),
+            declared.implied,
+        )
+
+    def protected(self) -> set[str]:
+        """The main graph's nodes that must keep their names and their values."""
+        return protected_nodes(self.graph, self.interface)
+
+    def fed(self) -> set[str]:
+        """The main graph's nodes whose values a caller may replace."""
+        return fed_nodes(self.graph, self.interface)
+
+    def elsewhere(self, name: str) -> bool:
+        """Whether another MetaGraph of the source has a node or a signature input of this name."""
+        return self.target == self.source.container and any(
+            producer(name) in graph.main
+            or any(name in signature.inputs for signature in graph.signatures.values())
+            for index, graph in enumerate(self.source.graphs)
+            if index != self.source_index
+        )
+
+
+class Rewrite(BaseModel, ABC):
+    """The fields are its options. Raise `version` when the same options give another output."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: ClassVar[str]
+    version: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, context: Context) -> None:
+        """Change one graph through `context.editor`. Raise ModelError where it cannot be done."""
+
+    def files(self) -> list[Path]:
+        """The files that the options name, whose contents are part of a model's fingerprint."""
+        return []

@@ -1,0 +1,74 @@
+"""Takes out of a MetaGraph's collections whatever names a node that is gone."""
+
+from collections.abc import Iterator
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.editor import Editor
+from graphwright.graph.interface import ASSET_COLLECTION
+from graphwright.graph.model import Graph
+from graphwright.graph.schema import Message, message_class
+from graphwright.graph.variables import VARIABLE_OPS
+
+# The collections that TensorFlow parses on import, and the message that each item is.
+_VARIABLE_COLLECTIONS = (
+    *("variables", "trainable_variables", "moving_average_variables", "local_variables"),
+    *("model_variables", "metric_variables", "global_step"),
+)
+_MESSAGES = {
+    **dict.fromkeys(_VARIABLE_COLLECTIONS, "VariableDef"),
+    "queue_runners": "QueueRunnerDef",
+    "savers": "SaverDef",
+}
+# Only for building gradients. They name every tensor of a branch or loop.
+_CONTEXT_COLLECTIONS = ("cond_context", "while_context")
+_REASON = "It named nodes that the graph no longer has."
+
+
+def variable_definitions(graph: Graph) -> Iterator[Message]:
+    for key, collection in graph.collections.items():
+        if key in _VARIABLE_COLLECTIONS:
+            yield from map(message_class("VariableDef").FromString, collection.bytes_list.value)
+
+
+def named_nodes(definition: Message) -> list[str]:
+    """The nodes that a VariableDef, QueueRunnerDef or SaverDef names."""
+    texts: list[str] = []
+    for field, value in definition.ListFields():
+        if field.name.endswith("_name"):
+            texts += [value] if isinstance(value, str) else value
+    return [producer(text) for text in texts]
+
+
+def settle_collections(editor: Editor) -> None:
+    graph, main = editor.graph, editor.graph.main
+    for key in graph.collections:
+        part = graph.part(f"collection_def/{key}")
+        collection = part.collection_def[key]
+        kind = collection.WhichOneof("kind")
+        items = getattr(collection, kind).value if kind else []
+        stale = [at for at, item in enumerate(items) if not _holds(main, key, kind, item)]
+        for at in reversed(stale):
+            del items[at]
+        if stale:
+            editor.set_part(f"collection_def/{key}", part if items else None, _REASON)
+    listed = graph.part("asset_file_def").asset_file_def
+    kept = [asset for asset in listed if producer(asset.tensor_info.name) in main]
+    if len(kept) < len(listed):
+        part = message_class("MetaGraphDef")(asset_file_def=kept) if kept else None
+        editor.set_part("asset_file_def", part, _REASON)
+
+
+def _holds(main: Body, key: str, kind: str, item: Message) -> bool:
+    if kind == "node_list":
+        return producer(item) in main
+    if key == ASSET_COLLECTION and kind == "any_list":
+        return (
+            producer(message_class("AssetFileDef").FromString(item.value).tensor_info.name) in main
+        )
+    if kind != "bytes_list" or key not in _MESSAGES:
+        return key not in _CONTEXT_COLLECTIONS
+    definition = message_class(_MESSAGES[key]).FromString(item)
+    return all(name in main for name in named_nodes(definition)) and (
+        key not in _VARIABLE_COLLECTIONS
+        or main[producer(definition.variable_name)].op in VARIABLE_OPS
+    )
