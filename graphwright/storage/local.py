@@ -16,11 +16,11 @@ from graphwright.storage.scratch import SCRATCH_PREFIX, locked, scratch_folder, 
 from graphwright.storage.store import (
     ABSENT,
     ANY,
+    CHUNK_BYTES,
     Entry,
     Expect,
     MissingError,
     Store,
-    content_sha256,
 )
 
 _log = logging.getLogger(__name__)
@@ -119,10 +119,10 @@ class LocalStore(Store):
                     return None
                 raise
 
-    def _sha256(self, entry: Entry) -> str:
+    def _content(self, entry: Entry) -> Iterator[bytes]:
         path = self._path(entry.key)
-        with _explained(path, "read"):
-            return content_sha256(path)
+        with _explained(path, "read"), suppress(*_NOT_THERE), path.open("rb") as file:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
     def _path(self, key: str) -> Path:
         return self.root / self._checked(key)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +16,7 @@ from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.aws import connect, explained
 from graphwright.storage.store import (
     ABSENT,
+    CHUNK_BYTES,
     ConflictError,
     Entry,
     Expect,
@@ -33,7 +33,7 @@ Answer = TypeVar("Answer")
 PART_BYTES = 32 << 20
 _MAX_PARTS = 10_000
 _UPLOAD_THREADS = 8
-_CHUNK_BYTES = 1 << 20
+_ABANDONED_SECONDS = 24 * 3600
 _PAUSES_SECONDS = (0.1, 0.5)
 
 
@@ -79,7 +79,7 @@ class S3Store(Store):
             with explained(self.uri(entry.key), f"download to {into}"):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as file:
-                    file.writelines(self._listed_chunks(entry))
+                    file.writelines(self._content(entry))
 
         _retried(download)
         return path
@@ -98,7 +98,9 @@ class S3Store(Store):
                 raise StorageError(f"{uri}: cannot delete: S3 answered {error['Code']}")
 
     def sweep(self) -> None:
-        """S3 shows no partial files. An abandoned upload is aborted when its key is written."""
+        """A recent upload may be a living run's. It is aborted when its key is next written."""
+        cutoff = time.time() - _ABANDONED_SECONDS
+        self._abort_uploads(self._prefix, lambda each: each["Initiated"].timestamp() < cutoff)
 
     def arrow(self) -> tuple[Any, str]:
         from pyarrow.fs import S3FileSystem
@@ -167,25 +169,20 @@ class S3Store(Store):
             with suppress(GraphwrightError), explained(self.uri(key), "write"):
                 self._client.abort_multipart_upload(**upload)
             raise
-        self._abort_other_uploads(key)
+        # The others belong to killed runs, or to runs whose condition can no longer hold.
+        self._abort_uploads(target["Key"], lambda each: each["Key"] == target["Key"])
         return done["ETag"]
 
-    def _abort_other_uploads(self, key: str) -> None:
-        """They belong to killed runs, or to runs whose condition can no longer hold."""
-        target = self._object(key)
-        with suppress(GraphwrightError), explained(self.uri(key), "write"):
-            found = self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=target["Key"])
-            for each in found.get("Uploads", ()):
-                if each["Key"] == target["Key"]:
-                    self._client.abort_multipart_upload(UploadId=each["UploadId"], **target)
+    def _abort_uploads(self, prefix: str, is_abandoned: Callable[[Any], bool]) -> None:
+        """As far as permissions allow, since no result depends on it."""
+        with suppress(GraphwrightError), explained(self.uri(), "write"):
+            found = self._client.list_multipart_uploads(Bucket=self._bucket, Prefix=prefix)
+            for each in filter(is_abandoned, found.get("Uploads", ())):
+                self._client.abort_multipart_upload(
+                    Bucket=self._bucket, Key=each["Key"], UploadId=each["UploadId"]
+                )
 
-    def _sha256(self, entry: Entry) -> str:
-        digest = sha256()
-        for chunk in self._listed_chunks(entry):
-            digest.update(chunk)
-        return digest.hexdigest()
-
-    def _listed_chunks(self, entry: Entry) -> Iterator[bytes]:
+    def _content(self, entry: Entry) -> Iterator[bytes]:
         try:
             yield from self._chunks(entry.key, **_condition(entry.token))
         except MissingError:
@@ -195,7 +192,7 @@ class S3Store(Store):
         with explained(self.uri(key), "read"):
             answer = self._client.get_object(**self._object(key), **condition)
             with closing(answer["Body"]) as body:
-                yield from body.iter_chunks(_CHUNK_BYTES)
+                yield from body.iter_chunks(CHUNK_BYTES)
 
     def _object(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + self._checked(key)}

@@ -1,10 +1,10 @@
 """The one interface to a location, whether it is a local folder or an S3 prefix."""
 
 import builtins
-import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Expect(Enum):
     ABSENT = "absent"
 
 
+CHUNK_BYTES = 1 << 20
 ANY = Expect.ANY
 ABSENT = Expect.ABSENT
 
@@ -42,13 +43,6 @@ ABSENT = Expect.ABSENT
 def is_safe_key(key: str) -> bool:
     """Whether a key names the same file, inside the location, in every kind of store."""
     return "\0" not in key and not {"", ".", ".."}.intersection(key.split("/"))
-
-
-def content_sha256(data: bytes | Path) -> str:
-    if isinstance(data, bytes):
-        return hashlib.sha256(data).hexdigest()
-    with data.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def content_size(data: bytes | Path) -> int:
@@ -108,7 +102,10 @@ class Store(ABC):
         entry = self.stat(key)
         if entry is None or entry.size != content_size(data):
             return None
-        return entry if self._sha256(entry) == content_sha256(data) else None
+        # Different weights show in the first chunk, so the rest is never downloaded.
+        with BytesIO(data) if isinstance(data, bytes) else data.open("rb") as file:
+            same = all(chunk == file.read(len(chunk)) for chunk in self._content(entry))
+            return entry if same and not file.read(1) else None
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
@@ -116,7 +113,7 @@ class Store(ABC):
 
     @abstractmethod
     def sweep(self) -> None:
-        """Remove the partial files of killed processes."""
+        """Remove the partial files and uploads of killed processes."""
 
     @abstractmethod
     def arrow(self) -> tuple[Any, str]:
@@ -126,7 +123,7 @@ class Store(ABC):
     def _put(self, key: str, data: bytes | Path, expect: Expect | str, move: bool) -> Entry: ...
 
     @abstractmethod
-    def _sha256(self, entry: Entry) -> str: ...
+    def _content(self, entry: Entry) -> Iterator[bytes]: ...
 
     def _checked(self, key: str) -> str:
         if not is_safe_key(key):

@@ -1,0 +1,84 @@
+"""The digests that say whether an output is up to date.
+
+Commit records hold them, so a change to what they cover publishes every model again.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from graphwright.errors import ConfigError
+from graphwright.formats.layout import Layout
+from graphwright.pipeline.recipe import Recipe
+from graphwright.pipeline.sources import Found
+from graphwright.storage.locations import is_s3, open_store, split
+from graphwright.storage.store import Entry
+
+
+@dataclass(frozen=True)
+class ResolvedRecipe:
+    """A recipe with its overrides merged, as the audit log records it.
+
+    `sha256` also covers the rewrites' versions and the content of the files that it names. It
+    leaves defaults out, so that a release that adds an option does not redo every model.
+    """
+
+    recipe: Recipe
+    json: str
+    sha256: str
+
+    @classmethod
+    def of(cls, recipe: Recipe, identities: dict[str, str] | None = None) -> Self:
+        """`identities` remembers each named file, for recipes that share them."""
+        identities = {} if identities is None else identities
+        files = [str(path) for rewrite in recipe.rewrites for path in rewrite.files()]
+        files += filter(None, [recipe.verify.samples])
+        identities |= {file: _identity(file) for file in files if file not in identities}
+        digest = _digest(
+            recipe.as_data(defaults=False),
+            [rewrite.version for rewrite in recipe.rewrites],
+            [identities[file] for file in files],
+        )
+        return cls(recipe, json.dumps(recipe.as_data(), ensure_ascii=False), digest)
+
+
+def _identity(location: str) -> str:
+    if is_s3(location):
+        folder, name = split(location)
+        if entry := name and open_store(folder).stat(name):
+            return entry.token
+        raise ConfigError(f"the recipe names {location}, and there is no such file")
+    try:
+        with Path(location).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise ConfigError(f"the recipe names {location}: {error.strerror}") from None
+
+
+def fingerprint(
+    source: str, found: Found, recipe: ResolvedRecipe, destination: str, output: Layout
+) -> str:
+    return _digest(source, found.identity, recipe.sha256, destination, output.main)[:32]
+
+
+def state(fingerprint: str, own: Iterable[Entry], shared: Iterable[Entry]) -> str:
+    """What a commit vouches for. Files that versions share have a part of their own, after `-`."""
+    parts = [_digest(fingerprint, _identities(own))[:32]]
+    if identities := _identities(shared):
+        parts.append(_digest(identities)[:16])
+    return "-".join(parts)
+
+
+def own_part(state: str) -> str:
+    return state.partition("-")[0]
+
+
+def _identities(entries: Iterable[Entry]) -> list[tuple[str, str]]:
+    return sorted((entry.key, entry.token) for entry in entries)
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

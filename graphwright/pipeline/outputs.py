@@ -1,0 +1,63 @@
+"""Where a model's output goes, and which files of a destination are that output's."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
+
+from graphwright.formats.layout import Layout, Paths, defined_files, folder_of, saved_model_at
+from graphwright.pipeline.recipe import Format
+
+_SUFFIXES = {"graphdef": ".pb", "graphdef_text": ".pbtxt"}
+_TRITON_SUFFIXES = {**_SUFFIXES, "graphdef": ".graphdef", "saved_model": ".savedmodel"}
+
+
+def stem_of(layout: Layout) -> str:
+    """The path less its suffix, with which the model's output starts in every format."""
+    if layout.is_folder and layout.triton is None:
+        return "" if layout.model == "." else layout.model
+    return posixpath.splitext(layout.model)[0]
+
+
+def output_layout(source: Layout, format: Format | None) -> Layout:
+    """The source's own path, with the format's suffix if there is one.
+
+    Its `side` and `shared` are the files that are carried along under the same names.
+    """
+    if format is None:
+        return replace(source, problem=None)
+    stem = stem_of(source)
+    suffix = (_SUFFIXES if source.triton is None else _TRITON_SUFFIXES).get(format, "")
+    if format != "saved_model":
+        main = f"{stem or 'model'}{suffix}"
+        output = Layout(main, main)
+    elif source.is_folder:
+        output = replace(saved_model_at(folder_of(source.main)), side=source.side)
+    else:
+        output = saved_model_at(f"{stem}{suffix}/")
+    return replace(output, shared=source.shared, triton=source.triton)
+
+
+def possible_outputs(source: Layout) -> list[Layout]:
+    return [output_layout(source, format) for format in (None, *get_args(Format))]
+
+
+def own_files(output: Layout, paths: Paths) -> list[str]:
+    """Those of a destination's files that are the output's alone."""
+    return sorted({*defined_files(output, paths), *(key for key in output.side if key in paths)})
+
+
+def clashes(sources: Sequence[Layout], outputs: Sequence[Layout]) -> dict[str, str]:
+    """Why a model is refused, for each one whose output would collide with another's."""
+    writers: dict[str, list[str]] = {}
+    for source, output in zip(sources, outputs, strict=True):
+        writers.setdefault(output.main, []).append(source.model)
+    mains = Paths(writers)
+    refused: dict[str, str] = {}
+    for source, output in zip(sources, outputs, strict=True):
+        for main in (*defined_files(output, mains), *mains.starting(f"{output.main}/")):
+            if other := next((each for each in writers[main] if each != source.model), None):
+                advice = f"would share the output {output.model}; exclude or rename one"
+                refused.setdefault(source.model, f"it and {other} {advice}")
+                refused.setdefault(other, f"it and {source.model} {advice}")
+    return refused
