@@ -1,7 +1,7 @@
 """How the tables are encoded as Parquet."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from graphwright.audit.arrays import to_array
 from graphwright.audit.rows import Columns, Result
 from graphwright.audit.schema import FORMAT_VERSION, TABLES, require_known_version
 from graphwright.errors import StorageError
@@ -42,17 +43,12 @@ def arrow_schema(table: str) -> pa.Schema:
 def to_table(table: str, column: Columns) -> pa.Table:
     """Python values as an Arrow table."""
     schema = arrow_schema(table)
-    return pa.Table.from_arrays([_array(column(f.name), f.type) for f in schema], schema=schema)
+    return pa.Table.from_arrays([to_array(column(f.name), f.type) for f in schema], schema=schema)
 
 
 def results_table(results: Iterable[Result]) -> pa.Table:
     rows = [result.as_row() for result in results]
     return to_table("results", lambda name: [row[name] for row in rows])
-
-
-def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    # pa.array imports pandas where it is installed, which takes longer than a small rewrite.
-    return pa.scalar(values, pa.large_list(kind)).values
 
 
 def conform(table: str, rows: pa.Table) -> pa.Table:

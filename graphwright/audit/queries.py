@@ -11,12 +11,15 @@ import pyarrow as pa
 from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
 from graphwright.audit.reader import ChangeFiles, read_results
+from graphwright.audit.rows import storable
 from graphwright.audit.schema import CHANGES, RESULTS
 from graphwright.audit.scope import WHOLE_LOG, Scope
 from graphwright.errors import ConfigError
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+_SCAN_FAILED = "reading the stream registered as '_changes' failed"
 
 _CURRENT = """
     CREATE VIEW current AS
@@ -70,7 +73,7 @@ class Session:
             # A statement such as COPY gives no rows.
             return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if "arrow_scan" in str(error):
+            if _SCAN_FAILED in str(error):
                 raise self.change_files.damage(error) from error
             raise ConfigError(f"{error}\n\n{_columns()}") from error
 
@@ -104,7 +107,7 @@ def query(
 
     def run(session: Session) -> pa.Table:
         session.open_changes()
-        return session.table(sql, parameters)
+        return session.table(storable(sql), parameters)
 
     return ask(log, run, scope)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from graphwright.audit.differences import KINDS, Difference, differences
 from graphwright.audit.log import AuditLog
 from graphwright.audit.queries import Session, ask
+from graphwright.audit.rows import storable
 from graphwright.audit.scope import WHOLE_LOG, Scope
 from graphwright.errors import ConfigError, did_you_mean
 
@@ -115,7 +116,7 @@ def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
     """The history of a model, named by its path with or without the repository in front."""
 
     def question(session: Session) -> ModelHistory:
-        history = session.table(_HISTORY, {"name": model.rstrip("/")})
+        history = session.table(_HISTORY, {"name": storable(model).rstrip("/")})
         session.view("history", history)
         session.open_changes(history)
         hint = ""
@@ -129,6 +130,7 @@ def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
 
 def node(log: AuditLog, name: str, scope: Scope = WHOLE_LOG) -> pa.Table:
     """Every change to a node of this name, and to the nodes that stand for it."""
+    name = storable(name)
     # An edge's spelling, such as `^x` or `x:0`, names its node.
     parameters = {"typed": name, "name": re.sub(r"^\^|(:\w+)?:\d+$", "", name)}
 

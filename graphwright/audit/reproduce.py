@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from graphwright.audit.rows import Result
-from graphwright.errors import ConfigError, GraphwrightError, ModelError
+from graphwright.errors import GraphwrightError, ModelError
 from graphwright.formats.files import ModelFiles, combined_sha256, is_shared
 from graphwright.formats.replay import replay
 from graphwright.graph.blob import Blob
@@ -18,18 +18,25 @@ Outcome = Literal["replayed", "not_replayable", "sealed", "fault"]
 # Makes the model at a location local, in a folder if it must be downloaded.
 Fetch = Callable[[str, Path], ModelFiles]
 
-OUTPUT_CHANGED = "its output was changed"
 
+def reproduce(
+    result: Result, changes: Sequence[Change], fetch: Fetch, *, is_current: bool
+) -> tuple[Outcome, str]:
+    """Whether the changes turn the source into the output, and a sentence that says so.
 
-def reproduce(result: Result, changes: Sequence[Change], fetch: Fetch) -> tuple[Outcome, str]:
-    """Whether the changes turn the source into the output, and a sentence that says so."""
+    `is_current` is false if the model has since been published somewhere else.
+    """
     if result.source_uri is None or result.output_uri is None:
         return "fault", "it is published, and names no source or no output"
     with scratch_folder() as scratch:
         try:
-            source = _fetch(fetch, result.source_uri, scratch / "source")
             output = _fetch(fetch, result.output_uri, scratch / "output")
-            return _compare(result, changes, source, output)
+            if output is None and not is_current:
+                return "not_replayable", "a later result took the place of its output"
+            if output and (difference := _output_difference(result, _hashes(output))):
+                return "fault", f"its output was changed: {difference}"
+            source = _fetch(fetch, result.source_uri, scratch / "source")
+            return _replay(result, changes, source, output)
         except (GraphwrightError, OSError) as error:
             return "fault", f"it cannot be checked: {error}"
 
@@ -38,22 +45,20 @@ def _fetch(fetch: Fetch, uri: str, into: Path) -> ModelFiles | None:
     into.mkdir()
     try:
         return fetch(uri, into)
-    except (MissingError, ModelError, ConfigError):
+    except (MissingError, ModelError):
         return None
 
 
-def _compare(
+def _replay(
     result: Result, changes: Sequence[Change], source: ModelFiles | None, output: ModelFiles | None
 ) -> tuple[Outcome, str]:
-    if output and (difference := _output_difference(result, _hashes(output))):
-        return "fault", f"{OUTPUT_CHANGED}: {difference}"
-    # A model that is retired loses its output as well as its source.
+    # The source comes first, since a model that is retired loses its output too.
     if source is None:
         return "not_replayable", f"its source has gone from {result.source_uri}"
     if combined_sha256(_hashes(source)) != result.source_sha256:
         return "not_replayable", f"its source {result.source_uri} has been replaced"
     if output is None:
-        return "fault", f"{OUTPUT_CHANGED}: {result.output_uri} is missing or incomplete"
+        return "fault", f"its output {result.output_uri} is missing or incomplete"
     try:
         replayed = replay(source, changes, output)
     except ModelError as error:
@@ -74,7 +79,7 @@ def _output_difference(result: Result, hashes: dict[str, str]) -> str | None:
     found = combined_sha256(hashes)
     if found == result.output_sha256:
         return None
-    recorded = {line[66:]: line[:64] for line in result.output_files}
+    recorded = {line[66:]: line[:64] for line in result.output_files if not is_shared(line[66:])}
     names = sorted({name for name, _ in recorded.items() ^ hashes.items()})
     which = f" (see {', '.join(names)})" if recorded and len(hashes | recorded) > 1 else ""
     return f"{result.output_uri} now has SHA-256 {found}{which}"

@@ -19,6 +19,8 @@ Status = Literal["published", "failed", "rejected"]
 # Gives one column of a result's changes at a time, so that a long journal is never copied whole.
 Columns = Callable[[str], Sequence[Any]]
 
+_MAY_NAME_FILES = ("fields", "reason")
+
 
 @dataclass(kw_only=True)
 class Result:
@@ -57,7 +59,7 @@ class Result:
 
     def as_row(self) -> dict[str, Any]:
         """The values as Parquet holds them."""
-        return {name: _storable(getattr(self, name)) for name in RESULTS}
+        return {name: storable(getattr(self, name)) for name in RESULTS}
 
     def as_json(self) -> dict[str, Any]:
         """The row in strict JSON's types, where an infinite error is the text `inf`."""
@@ -89,12 +91,14 @@ def change_columns(result: Result, changes: Sequence[Change]) -> Columns:
 
     def column(name: str) -> Sequence[Any]:
         if name in SHARED:
-            return [_storable(getattr(result, name))] * len(changes)
+            return [storable(getattr(result, name))] * len(changes)
         if name == "seq":
             return list(range(len(changes)))
         values = list(map(attrgetter(name), changes))
         if CHANGES[name] == "measure":
             return [None if value is None else float(value) for value in values]
+        if name in _MAY_NAME_FILES:
+            return [value and storable(value) for value in values]
         return values
 
     return column
@@ -123,10 +127,10 @@ def _instant(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds")
 
 
-def _storable(value: Any) -> Any:
-    # A file name that is not UTF-8 reaches Python with surrogates, which Parquet cannot hold.
+def storable(value: Any) -> Any:
+    """A name that is not UTF-8 reaches Python with surrogates, which Parquet cannot hold."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, list):
-        return [_storable(item) for item in value]
+        return [storable(item) for item in value]
     return float(value) if isinstance(value, float) else value

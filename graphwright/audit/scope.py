@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from graphwright.audit.rows import storable
 from graphwright.errors import ConfigError
 
 _AGO = re.compile(r"(\d+) ?([mhdw])")
@@ -27,7 +28,7 @@ class Scope:
         for column, compare, value in (
             ("finished_at", pc.greater_equal, self.since),
             ("finished_at", pc.less, self.until),
-            ("repository", pc.equal, self.repository),
+            ("repository", pc.equal, storable(self.repository)),
         ):
             if value is not None:
                 results = results.filter(compare(results[column], value))

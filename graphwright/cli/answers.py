@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from graphwright.audit.differences import KINDS, Difference
 from graphwright.audit.questions import ModelHistory
 from graphwright.audit.rows import label
 from graphwright.cli.terminal import print_line, print_records, print_rows, print_table, size_text
+from graphwright.errors import ConfigError
 
 if TYPE_CHECKING:
     from graphwright.audit.check import Finding
@@ -39,7 +41,22 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 def _rows(table: pa.Table) -> Iterator[Sequence[Any]]:
     for batch in table.to_batches(4096):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist()
+        if pa.types.is_interval(column.type):
+            return [None if span is None else _duration(*span) for span in values]
+    except (OverflowError, ValueError) as error:
+        raise ConfigError(f"cannot print a {column.type} ({error}); cast it to VARCHAR") from error
+    return values
+
+
+def _duration(months: int, days: int, nanoseconds: int) -> str:
+    rest = timedelta(days, microseconds=nanoseconds // 1000)
+    return f"{months} months, {rest}" if months else str(rest)
 
 
 def print_runs(runs: pa.Table, differences: list[Difference], form: str) -> None:
