@@ -13,7 +13,7 @@ from graphwright.graph.change import Action
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 _VERDICTS = ("identical", "equivalent", "unverified", "rejected", "failed")
-_CONCERNS = ("failed", "rejected", "stopped matching", "warnings", "unverified")
+_CONCERNS = ("failed", "rejected", "stopped matching", "with warnings", "unverified")
 
 _NEWEST = """
     FROM results QUALIFY row_number() OVER (
@@ -111,8 +111,8 @@ def gather(session: Session) -> Contents:
     session.open_changes(newest)
     for row in session.rows(_WARNINGS):
         others = f" (and {row['others']:,} more)" if row["others"] else ""
-        concerns["warnings"].append((models[row["result_id"]], row["first"] + others))
-    concerns["warnings"].sort(key=lambda concern: concern[0].number)
+        concerns["with warnings"].append((models[row["result_id"]], row["first"] + others))
+    concerns["with warnings"].sort(key=lambda concern: concern[0].number)
     by_rewrite: dict[str, Counter[str]] = defaultdict(Counter)
     for row in session.rows(_BY_REWRITE):
         by_rewrite[row["rewrite"]][row["action"]] = row["changes"]
