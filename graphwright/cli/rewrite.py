@@ -53,9 +53,8 @@ def rewrite(
     if as_json:
         print_json(result.as_json())
     if result.status != "published":
-        print_line(
-            f"{'Error' if result.status == 'failed' else 'Rejected'}: {result.error}", err=True
-        )
+        word = "Error" if result.status == "failed" else "Rejected"
+        print_line(f"{word}: {result.error}", err=True)
         sys.exit(1)
     if not as_json:
         print_line(_summary(result))

@@ -156,11 +156,11 @@ def _find_saved_models(paths: Paths, contents: Contents, taken: set[str]) -> Non
     for folder in sorted(signs):
         if taken.issuperset(signs[folder]):
             continue  # Among another model's assets.
-        name = next((name for name in SAVED_MODEL_NAMES if folder + name in paths), None)
+        name = next((name for name in SAVED_MODEL_NAMES if folder + name in paths), "")
         layout = saved_model_at(folder, name or SAVED_MODEL_NAMES[0])
         files = defined_files(layout, paths)
         taken.update(files)
-        if name is None:
+        if not name:
             contents.unfinished[layout.model] = f"has no {SAVED_MODEL_NAMES[0]}"
             continue
         # TensorFlow ignores a text graph that lies beside a binary one.

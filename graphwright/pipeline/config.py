@@ -25,7 +25,6 @@ from graphwright.pipeline.recipe import (
     Names,
     Recipe,
     Verify,
-    existing_files,
     load_recipe,
     one_or_many,
 )
@@ -78,7 +77,7 @@ class Override(Settings):
     """Replaces the recipe's outputs."""
     inputs: Names | None = None
     """Replaces the recipe's inputs."""
-    freeze: Annotated[Freeze, AfterValidator(existing_files)] | None = None
+    freeze: Freeze | None = None
     """Merges into the recipe's first `freeze`, or goes in front of its rewrites."""
     verify: Verify | None = None
     """Merges into the recipe's `verify`, key by key and feed by feed."""
@@ -137,19 +136,16 @@ class Nightly(Settings):
     @classmethod
     def _valid_cron(cls, cron: str) -> str:
         fields = cron.split()
-        # Prefect takes a sixth field for seconds.
+        invalid = f"{cron!r} is not a valid schedule"
         if len(fields) in (5, 6):
             try:
-                CronSim(" ".join(fields[:5]).replace("?", "*"), datetime.now(UTC))
-                CronSim(f"{fields[5] if fields[5:] else 0} * * * *", datetime.now(UTC))
+                # Prefect takes a sixth field for seconds, which count as minutes do.
+                for schedule in (" ".join(fields[:5]), f"{(fields[5:] or '0')[0]} * * * *"):
+                    CronSim(schedule.replace("?", "*"), datetime.now(UTC))
             except CronSimError as error:
-                raise ValueError(
-                    f"{cron!r} is not a valid schedule: {str(error).lower()}"
-                ) from None
+                raise ValueError(f"{invalid}: {str(error).lower()}") from None
         elif cron.strip() not in _CRON_NAMES:
-            raise ValueError(
-                f"{cron!r} is not a valid schedule: give five fields, as in '30 2 * * *'"
-            )
+            raise ValueError(f"{invalid}: give five fields, as in '30 2 * * *'")
         return " ".join(fields)
 
     @field_validator("timezone")
@@ -240,7 +236,7 @@ class Pipeline(Settings):
         """Outputs in a source would be taken for models, and might replace them."""
         numbered = list(enumerate(self.repositories))
         for (index, writer), (_, reader) in product(numbered, numbered):
-            key = ["repositories", index, "destination"]
+            key: Steps = ["repositories", index, "destination"]
             _keep_apart(key, writer.destination, reader.source, f"the source of {reader.name!r}")
         for (_, first), (index, second) in combinations(numbered, 2):
             key = ["repositories", index, "destination"]

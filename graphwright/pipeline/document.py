@@ -1,6 +1,8 @@
 """A YAML file as plain data that remembers its lines and how each value was typed."""
 
+import math
 from collections.abc import Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -87,9 +89,10 @@ class Document:
         if tag not in _TYPED:
             raise self._fault(node, f"unknown tag {tag}; quote a value that starts with !")
         try:
-            return self._yaml.constructor.construct_object(node)
+            value = self._yaml.constructor.construct_object(node)
         except (YAMLError, ValueError, KeyError, IndexError):
             raise self._fault(node, f"not a valid {tag.removeprefix(_TAG)}") from None
+        return node.value if isinstance(value, float) and _loses(node.value, value) else value
 
     def _pairs(self, mapping: MappingNode) -> dict[str, tuple[Node, Node]]:
         merged: dict[str, tuple[Node, Node]] = {}
@@ -114,3 +117,10 @@ class Document:
 
     def _fault(self, node: Node, cause: str) -> ConfigError:
         return ConfigError(f"{self.path}:{node.start_mark.line + 1}: {cause}")
+
+
+def _loses(text: str, value: float) -> bool:
+    """Whether a float would overflow, or round what may be meant for a 64-bit integer."""
+    if math.isinf(value):
+        return "inf" not in text.lower()
+    return 2**53 <= abs(value) <= 2**64 and Decimal(text.replace("_", "")) != value

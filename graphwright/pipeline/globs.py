@@ -1,6 +1,6 @@
 """gitignore's globs, matched against models' paths."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
@@ -12,7 +12,7 @@ class Globs:
     """The last glob that matches decides, and one that starts with `!` takes a match back."""
 
     def __init__(self, globs: Iterable[str]):
-        self._rules = []
+        self._rules: list[tuple[str, Callable[[str], object], bool]] = []
         for glob in globs:
             try:
                 pattern = GitIgnoreSpecPattern(glob.removeprefix("./"))

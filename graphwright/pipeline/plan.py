@@ -175,9 +175,7 @@ def _with_unclaimed_files(jobs: list[Job], candidates: list[Job], paths: Paths) 
         stem = stem_of(source)
         return (*unclaimed.starting(f"{stem}."), *unclaimed.starting(f"{stem}/"))
 
-    return [
-        replace(job, unclaimed=nearby(job.found.layout)) if job.commits else job for job in jobs
-    ]
+    return [replace(job, unclaimed=nearby(job.found.layout)) for job in jobs]
 
 
 def _has_output(model: str, paths: Paths) -> bool:

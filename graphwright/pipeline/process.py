@@ -92,7 +92,7 @@ def _attempt(job: Job, run: Run, started: float) -> Result | None:
         raise ModelError(refusal)
     try:
         with scratch_folder() as scratch:
-            return _conclude(job, run, _transform(job, scratch), scratch, started)
+            return _conclude(job, run, scratch, started)
     except OSError as error:
         where = error.filename or tempfile.gettempdir()
         raise StorageError(
@@ -115,12 +115,12 @@ def _transform(job: Job, scratch: Path) -> Transformed:
         raise ModelError(str(error).replace(str(fetched), store.uri())) from error
 
 
-def _conclude(
-    job: Job, run: Run, made: Transformed, scratch: Path, started: float
-) -> Result | None:
+def _conclude(job: Job, run: Run, scratch: Path, started: float) -> Result | None:
+    made = _transform(job, scratch)
     publication = Publication(job, {name: each.path for name, each in made.files.items()}, scratch)
     rejection = made.rejection or _downgrade(job, run, made, publication)
-    row = _identity(job, run) | _measures(made) | {"seconds": time.monotonic() - started}
+    row = _identity(job, run) | _measures(made)
+    row["seconds"] = time.monotonic() - started
     if rejection:
         require_unchanged_source(job)
         row |= {"status": "rejected", "error": _about(job, rejection)}

@@ -41,16 +41,9 @@ def one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def existing_files(rewrite: Rewrite) -> Rewrite:
-    for path in rewrite.files():
-        if not path.is_file():
-            raise ValueError(f"no such file: {path}")
-    return rewrite
-
-
 def parse_step(step: Any, info: ValidationInfo) -> Rewrite:
     if isinstance(step, Rewrite):
-        return existing_files(step)
+        return step
     if isinstance(step, str):
         step = {step: None}
     if not isinstance(step, dict) or not step:
@@ -67,7 +60,7 @@ def parse_step(step: Any, info: ValidationInfo) -> Rewrite:
     # The adapter puts the rewrite's name into the location of an error.
     adapter = TypeAdapter(dict[str, kind])  # type: ignore[valid-type]
     options = {} if step[name] is None else step[name]
-    return existing_files(adapter.validate_python({name: options}, context=info.context)[name])
+    return adapter.validate_python({name: options}, context=info.context)[name]
 
 
 def _verify_mode(value: Any) -> Any:

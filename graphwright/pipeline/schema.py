@@ -35,9 +35,8 @@ class _Generator(GenerateJsonSchema):
             for name in rewrite_names()
         }
         named = {"type": "object", "properties": options, "additionalProperties": False}
-        return {
-            "anyOf": [{"enum": list(options)}, named | {"minProperties": 1, "maxProperties": 1}]
-        }
+        named |= {"minProperties": 1, "maxProperties": 1}
+        return {"anyOf": [{"enum": list(options)}, named]}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         described = super().model_schema(schema)

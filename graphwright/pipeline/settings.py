@@ -16,6 +16,7 @@ from graphwright.storage.locations import absolute
 Model = TypeVar("Model", bound=BaseModel)
 Steps = Sequence[str | int]
 
+_WANTS_TEXT = ("string_type", "path_type")
 _EXPECTED = {
     "model_type": "keys and values",
     "model_attributes_type": "keys and values",
@@ -69,9 +70,7 @@ def load_settings(model: type[Model], path: Path) -> Model:
             return model.model_validate(data, context=context)
         except ValidationError as error:
             # A node or a folder may be called 007, 1.10 or true.
-            texts = [
-                each for each in error.errors() if each["type"] in ("string_type", "path_type")
-            ]
+            texts = [each for each in error.errors() if each["type"] in _WANTS_TEXT]
             if not sum(document.keep_as_text(each["loc"]) for each in texts):
                 steps, message = _explain(model, data, error)
                 raise ConfigError(f"{path}:{document.line(steps)}: {message}") from None

@@ -143,11 +143,12 @@ class S3Store(Store):
         checked = self._client.meta.config.request_checksum_calculation == "when_supported"  # type: ignore[attr-defined]
         checksum: dict[str, Any] = {"ChecksumAlgorithm": "CRC32"} if checked else {}
         upload_id = self._client.create_multipart_upload(**target, **checksum)["UploadId"]
-        upload = target | {"UploadId": upload_id}
+        upload: dict[str, Any] = target | {"UploadId": upload_id}
         step = max(PART_BYTES, -(-size // _MAX_PARTS))
 
         def send(number: int, start: int) -> "CompletedPartTypeDef":
-            with OSUtils().open_file_chunk_reader(str(path), start, step, []) as body:
+            body: Any = OSUtils().open_file_chunk_reader(str(path), start, step, [])
+            with body:
                 sent = self._client.upload_part(PartNumber=number, Body=body, **upload, **checksum)
             part: CompletedPartTypeDef = {"PartNumber": number, "ETag": sent["ETag"]}
             if "ChecksumCRC32" in sent:
