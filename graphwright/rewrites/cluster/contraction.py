@@ -1,0 +1,67 @@
+"""Orders a body as it would be with each cluster as one node, and finds the cycles that makes."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.walks import BACK_EDGE_OPS
+from graphwright.rewrites.cluster.fusion import Fusion
+
+Unit = Fusion | str
+_Links = Mapping[Unit, list[Unit]]
+
+
+class Contraction(NamedTuple):
+    """`order` has producers first. It is whole only if `on_cycles` is empty."""
+
+    order: list[Unit]
+    on_cycles: set[Unit]
+
+
+def contract(body: Body, fusions: Iterable[Fusion]) -> Contraction:
+    """One pass of Kahn's algorithm for all the clusters together, so that the cost is linear."""
+    owner: dict[str, Unit] = {name: name for name in body.nodes}
+    owner |= {name: fusion for fusion in fusions for name in fusion.members}
+    users: dict[Unit, list[Unit]] = {unit: [] for unit in owner.values()}
+    waiting = dict.fromkeys(users, 0)
+    for name, unit in owner.items():
+        for source in map(producer, body[name].inputs):
+            if owner.get(source, unit) != unit and body[source].op not in BACK_EDGE_OPS:
+                users[owner[source]].append(unit)
+                waiting[unit] += 1
+    order = [unit for unit, count in waiting.items() if not count]
+    for unit in order:
+        for user in users[unit]:
+            waiting[user] -= 1
+            if not waiting[user]:
+                order.append(user)
+    return Contraction(order, _on_cycles({unit: users[unit] for unit in users if waiting[unit]}))
+
+
+def _on_cycles(users: _Links) -> set[Unit]:
+    """Kosaraju's algorithm. What merely follows a cycle is in a component of its own."""
+    sources: dict[Unit, list[Unit]] = {unit: [] for unit in users}
+    for unit, each in users.items():
+        for user in each:
+            sources[user].append(unit)
+    seen: set[Unit] = set()
+    finished = [unit for start in users for unit in _finish_order(start, users, seen)]
+    seen.clear()
+    components = (_finish_order(start, sources, seen) for start in reversed(finished))
+    return {unit for component in components if len(component) > 1 for unit in component}
+
+
+def _finish_order(start: Unit, links: _Links, seen: set[Unit]) -> list[Unit]:
+    """A depth-first walk over what is not yet seen."""
+    if start in seen:
+        return []
+    seen.add(start)
+    finished, path = [], [(start, iter(links[start]))]
+    while path:
+        following = next((unit for unit in path[-1][1] if unit not in seen), None)
+        if following is None:
+            finished.append(path.pop()[0])
+        else:
+            seen.add(following)
+            path.append((following, iter(links[following])))
+    return finished

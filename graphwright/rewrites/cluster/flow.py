@@ -1,0 +1,70 @@
+"""When each tensor is live, in a body that has Switch nodes or loops.
+
+A fused node runs only when all its inputs are live, so it must not join what runs at other times.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphwright.graph.body import Body
+from graphwright.graph.effects import ENTER_OPS, MERGE_OPS, SWITCH_OPS
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.walks import BACK_EDGE_OPS, topological
+
+
+class Liveness(NamedTuple):
+    """The loops that it is in, and each (loop depth, predicate, port) that it needs taken."""
+
+    frames: tuple[str, ...] = ()
+    gates: frozenset[tuple[int, Edge, int]] = frozenset()
+
+
+_ALWAYS = Liveness()
+
+
+class Flow:
+    def __init__(self, body: Body) -> None:
+        self._body = body
+        self._nodes: dict[str, Liveness] = {}
+        self._predicates: dict[str, Edge] = {}
+        self._forwarded: dict[Edge, Edge] = {}
+        for node in topological(body):
+            self._visit(node)
+
+    def of(self, edge: Edge) -> Liveness:
+        liveness = self._nodes.get(edge.node, _ALWAYS)
+        if edge.is_control or edge.node not in self._predicates:
+            return liveness
+        gate = (len(liveness.frames), self._predicates[edge.node], edge.port)
+        return Liveness(liveness.frames, liveness.gates | {gate})
+
+    def of_all(self, edges: Iterable[Edge]) -> Liveness:
+        """Of a node that waits for all these edges."""
+        each = {self.of(edge) for edge in edges} - {_ALWAYS}
+        if len(each) <= 1:
+            return next(iter(each), _ALWAYS)
+        gates = frozenset(gate for one in each for gate in one.gates)
+        return Liveness(max(one.frames for one in each), gates)
+
+    def _visit(self, node: Node) -> None:
+        body = self._body
+        data = body.data(node)
+        frames, gates = self.of_all(body.edges(node))
+        if node.op in MERGE_OPS:
+            forward = [
+                e for e in data if e.node not in body or body[e.node].op not in BACK_EDGE_OPS
+            ]
+            options = [self.of(edge).gates for edge in forward] or [gates]
+            gates = options[0].intersection(*options) | self.of_all(body.controls(node)).gates
+        elif node.op in ENTER_OPS:
+            frames = (*frames, node.get_string("frame_name"))
+        elif node.op in ("Exit", "RefExit"):
+            frames = frames[:-1]
+            gates = frozenset(gate for gate in gates if gate[0] <= len(frames))
+        elif node.op in SWITCH_OPS and len(data) == 2:
+            self._predicates[node.name] = self._forwarded.get(data[1], data[1])
+        elif node.op == "_SwitchN":
+            self._predicates[node.name] = Edge(node.name)
+        elif node.op == "Identity" and data:
+            self._forwarded[Edge(node.name)] = self._forwarded.get(data[0], data[0])
+        self._nodes[node.name] = Liveness(frames, gates)

@@ -1,0 +1,76 @@
+"""Patterns as a recipe writes them: `svdf`, `{scope: GLOB, op: OP}`, `NAME`, `{NAME: OPTIONS}`."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Annotated
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
+
+from graphwright.errors import did_you_mean
+from graphwright.rewrites.cluster.fusion import Planner
+from graphwright.rewrites.cluster.pattern import Pattern
+from graphwright.rewrites.cluster.scope import Scope
+from graphwright.rewrites.cluster.svdf import Svdf
+
+_GROUP = "graphwright.patterns"
+
+
+def _pattern_class(name: str) -> type[Planner]:
+    if name == Svdf.name:
+        return Svdf
+    installed = entry_points(group=_GROUP)
+    if name not in installed.names:
+        names = [Svdf.name, *sorted(installed.names)]
+        listed = f"; the patterns are {', '.join(names)} and {{scope: GLOB, op: OP}}"
+        raise ValueError(f"no pattern {name!r}{did_you_mean(name, names) or listed}")
+    entry = installed[name]
+    try:
+        found = entry.load()
+    except Exception as error:
+        raise ValueError(
+            f"pattern {name!r} cannot be loaded from {entry.value}: {error}"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Pattern)) or (
+        getattr(found, "name", None) != name
+    ):
+        raise ValueError(f"{entry.value} is not a Pattern whose name is {name!r}")
+    return found
+
+
+def _read(written: object, info: ValidationInfo) -> Planner:
+    if isinstance(written, Planner):
+        return written
+    name, options = written, None
+    if isinstance(written, Mapping):
+        if "scope" in written or "op" in written:
+            return _with_options(Scope, written, info)
+        if len(written) == 1:
+            [(name, options)] = written.items()
+    if not isinstance(name, str) or not isinstance(options, Mapping | None):
+        raise ValueError("a pattern is a name, a name with its options, or {scope: GLOB, op: OP}")
+    return _with_options(_pattern_class(name), options or {}, info)
+
+
+def _with_options(
+    kind: type[Planner], options: Mapping[str, object], info: ValidationInfo
+) -> Planner:
+    for key in options:
+        if key not in kind.model_fields:
+            hint = did_you_mean(str(key), kind.model_fields)
+            raise ValueError(f"pattern {kind.name} has no option {key!r}{hint}")
+    return kind.model_validate(options, context=info.context)
+
+
+def _write(pattern: Planner) -> object:
+    options = pattern.model_dump(mode="json")
+    if isinstance(pattern, Scope):
+        return options
+    return {pattern.name: options} if options else pattern.name
+
+
+WrittenPattern = Annotated[
+    Planner,
+    PlainValidator(_read),
+    PlainSerializer(_write),
+    WithJsonSchema({"type": ["string", "object"], "examples": ["svdf"]}),
+]

@@ -1,0 +1,128 @@
+"""Decides which of the clusters that patterns propose can be fused without changing any result."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from graphwright.graph.effects import FLOW_OPS, MERGE_OPS, is_pure, writes_variable
+from graphwright.graph.interface import TABLE_INITIALISER_OPS
+from graphwright.graph.schema import op_definition
+from graphwright.graph.walks import BACK_EDGE_OPS, upstream
+from graphwright.rewrites.cluster.contraction import Unit, contract
+from graphwright.rewrites.cluster.flow import Flow
+from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError
+from graphwright.rewrites.cluster.site import Site
+
+_CYCLE = "A path leaves it and comes back, so as one node it would be on a cycle."
+
+
+@dataclass
+class Resolution:
+    """`order` is the whole body, producers first, with each fusion in place of its members."""
+
+    order: list[Unit] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+
+    @property
+    def fusions(self) -> list[Fusion]:
+        return [unit for unit in self.order if isinstance(unit, Fusion)]
+
+
+@dataclass
+class Resolver:
+    """`entries` are the groups of nodes that are run apart, such as each signature's outputs."""
+
+    site: Site
+    entries: Mapping[str, Collection[str]] = field(default_factory=dict)
+
+    def resolve(self, patterns: Iterable[Planner]) -> Resolution:
+        fusions: list[Fusion] = []
+        refusals: list[Refusal] = []
+        owners: dict[str, str] = {}
+        for found in (each for pattern in patterns for each in pattern.plan(self.site)):
+            if isinstance(found, Refusal):
+                refusals.append(found)
+                continue
+            try:
+                self._check(found, owners)
+            except UnfitError as error:
+                refusals.append(Refusal(found.name, str(error)))
+            else:
+                fusions.append(found)
+                owners |= dict.fromkeys(found.members, found.name)
+        if not fusions:
+            return Resolution([], refusals)
+        order, on_cycles = contract(self.site.body, fusions)
+        if on_cycles:
+            refusals += [Refusal(each.name, _CYCLE) for each in fusions if each in on_cycles]
+            order = contract(self.site.body, (f for f in fusions if f not in on_cycles)).order
+        return Resolution(order, refusals)
+
+    def _check(self, fusion: Fusion, owners: Mapping[str, str]) -> None:
+        for name in fusion.members:
+            if name in owners:
+                raise UnfitError(f"Its member {name!r} belongs to the cluster {owners[name]!r}.")
+        if len(devices := fusion.devices()) > 1:
+            raise UnfitError(f"Its members are on different devices: {' and '.join(devices)}.")
+        self._check_nothing_is_hidden(fusion)
+        self._check_effects(fusion)
+        self._check_flow(fusion)
+        self._check_entries(fusion)
+
+    def _check_nothing_is_hidden(self, fusion: Fusion) -> None:
+        site, given, released = self.site, set(fusion.outputs), {*fusion.zeroed, *fusion.dropped}
+        for name in fusion.members:
+            if name in site.fed and name not in released:
+                raise UnfitError(f"Fusing would hide {name!r}, which callers feed.")
+        for edge, user in site.uses_outside(fusion.members).items():
+            if edge.node in released and user is None:
+                continue
+            if not edge.is_control and edge not in given:
+                use = f"{user!r} reads" if user else "is an output"
+                raise UnfitError(f"Fusing would hide {str(edge)!r}, which {use}.")
+            is_fetched = edge.node in site.protected and not edge.is_control
+            if is_fetched and site.body.dtype(edge) is None:
+                raise UnfitError(f"The output {str(edge)!r} cannot be kept: its dtype is unknown.")
+
+    def _check_effects(self, fusion: Fusion) -> None:
+        for name, node in fusion.members.items():
+            if is_pure(node.op) or (definition := op_definition(node.op)) is None:
+                continue
+            if writes_variable(node.op) or node.op in TABLE_INITIALISER_OPS:
+                raise UnfitError(f"Its member {name!r} writes a variable or a table.")
+            if any(argument.is_ref for argument in definition.input_arg):
+                raise UnfitError(f"Its member {name!r} takes a reference, which no call can pass.")
+            if definition.is_stateful and not self.site.is_used(name):
+                raise UnfitError(f"Its member {name!r} has an effect, and would run on every call.")
+
+    @cached_property
+    def _flow(self) -> Flow | None:
+        body = self.site.body
+        return Flow(body) if any(node.op in FLOW_OPS for node in body.nodes.values()) else None
+
+    def _check_flow(self, fusion: Fusion) -> None:
+        if (flow := self._flow) is None:
+            return
+        body, members = self.site.body, fusion.members
+        leaving, running = self.site.uses_outside(members), flow.of_all(fusion.edges())
+        merges = (node for node in members.values() if node.op in MERGE_OPS)
+        crossing = [
+            *(edge for node in merges for edge in body.data(node) if edge.node not in members),
+            *(edge for edge in fusion.edges() if flow.of(edge).frames != running.frames),
+            *(e for e in leaving if flow.of(e) != running or body[e.node].op in BACK_EDGE_OPS),
+        ]
+        if crossing:
+            raise UnfitError(f"It holds only part of a branch or loop, at {str(crossing[0])!r}.")
+
+    @cached_property
+    def _needs(self) -> dict[str, Collection[str]]:
+        return {entry: upstream(self.site.body, names) for entry, names in self.entries.items()}
+
+    def _check_entries(self, fusion: Fusion) -> None:
+        """Every output of a fused node needs every input, fed or not."""
+        body = self.site.body
+        for entry, needed in self._needs.items() if len(self.entries) > 1 else ():
+            if any(name in needed for name in fusion.members):
+                for edge in fusion.edges():
+                    if edge.node not in needed and body[edge.node].op != "Const":
+                        raise UnfitError(f"Fusing would make {entry} depend on {edge.node!r}.")

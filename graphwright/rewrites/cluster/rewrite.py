@@ -1,0 +1,112 @@
+"""Fuses clusters of nodes into single ops."""
+
+import inspect
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.interface import entry_points, init_ops, tensor_names
+from graphwright.graph.model import Graph
+from graphwright.graph.schema import op_definition
+from graphwright.rewrites.base import Context, Rewrite
+from graphwright.rewrites.bcq.bundles import find_bundles
+from graphwright.rewrites.cluster.fusion import IMPLEMENTS, Fusion
+from graphwright.rewrites.cluster.options import WrittenPattern
+from graphwright.rewrites.cluster.resolver import Resolver
+from graphwright.rewrites.cluster.scope import Scope
+from graphwright.rewrites.cluster.site import Site
+from graphwright.rewrites.cluster.splice import Splice
+from graphwright.rewrites.cluster.svdf import Svdf
+from graphwright.rewrites.signatures import drop_from_signatures
+
+
+class Cluster(Rewrite):
+    """Replace each cluster that a pattern finds with one node.
+
+        x > cell/ExpandDims > ... > cell/Relu > y   =>   x > cell: Svdf > y
+
+    In function form the node calls a library function, so TensorFlow still runs the graph. In bare
+    form it is the op alone, for a converter that has it. A member that is an output leaves an
+    Identity of its name.
+
+    Declined, where a cluster:
+    1. shares a node with an earlier one, or has members on different devices;
+    2. would be on a cycle, or would hide a value that is fed or used outside;
+    3. holds part of a branch or loop, writes a variable, or has an effect that nothing waits for;
+    4. would make one signature, or the loader, depend on an input that it does not need;
+    5. in bare form, passes its state through the graph, unless `state: internal`.
+    """
+
+    name: ClassVar[str] = "cluster"
+    version: ClassVar[str] = "1"
+
+    patterns: list[WrittenPattern] = Field(default=[Svdf()], min_length=1)
+    form: Literal["function", "bare"] = "function"
+    state: Literal["explicit", "internal"] = "explicit"
+
+    @model_validator(mode="after")
+    def _only_bare_ops_hold_state(self) -> Self:
+        if self.state == "internal" and self.form != "bare":
+            raise ValueError("`state: internal` needs `form: bare`: a function keeps no state")
+        return self
+
+    def files(self) -> list[Path]:
+        """Other packages' patterns have no version, so their source is in the fingerprint."""
+        foreign = (type(each) for each in self.patterns if not isinstance(each, Scope | Svdf))
+        return [path for kind in foreign if (path := Path(inspect.getfile(kind))).is_file()]
+
+    def apply(self, context: Context) -> None:
+        editor = context.editor
+        for pattern in self.patterns:
+            if isinstance(pattern, Scope) and (absence := pattern.absence(context.model)):
+                editor.decline(context.graph.main, pattern.scope, absence)
+        for body in context.graph.bodies():
+            if body.header is not None and IMPLEMENTS in body.header.attr:
+                continue
+            resolver = self.resolver(context, body)
+            resolution = resolver.resolve(self.patterns)
+            for refusal in resolution.refusals:
+                editor.decline(body, refusal.name, refusal.reason)
+            if resolution.fusions:
+                self._record(context, body, Splice(editor, resolver.site, resolution).apply())
+
+    def resolver(self, context: Context, body: Body) -> Resolver:
+        bare, internal = self.form == "bare", self.state == "internal"
+        if body.header is not None:
+            return Resolver(Site(body, bare, internal))
+        interface = context.interface
+        quantised = {bundle.name for bundle in find_bundles(body) if bundle.weight}
+        implied = set(interface.outputs if interface.implied else ())
+        site = Site(body, bare, internal, context.protected() | quantised, context.fed(), implied)
+        return Resolver(site, _entries(context.graph))
+
+    def _record(self, context: Context, body: Body, fused: dict[str, Fusion]) -> None:
+        """Tell verification, the signatures and the log what is no longer as it was."""
+        editor, intent = context.editor, context.intent
+        zeroed = {name for fusion in fused.values() for name in fusion.zeroed}
+        dropped = {name for fusion in fused.values() for name in fusion.dropped}
+        for name, fusion in fused.items():
+            # An op that TensorFlow has is verified by running it, whatever it was meant to be.
+            if self.form == "bare" and fusion.definition and op_definition(fusion.op) is None:
+                intent.definitions[body.name, name] = fusion.definition.function_def()
+            for side, names in (("input", fusion.zeroed), ("output", fusion.dropped)):
+                for gone in names:
+                    reason = f"It is no longer an {side}: {name!r} keeps its state inside."
+                    editor.warn(body, gone, reason)
+        intent.zeroed |= zeroed
+        intent.dropped |= dropped
+        reason = "A fused op now keeps this state inside."
+        drop_from_signatures(editor, "inputs", zeroed, reason)
+        drop_from_signatures(editor, "outputs", dropped, reason)
+
+
+def _entries(graph: Graph) -> dict[str, list[str]]:
+    entries = {
+        f"the signature {key!r}": list(map(producer, tensor_names(signature.outputs.values())))
+        for key, signature in entry_points(graph).items()
+    }
+    saver = graph.saver
+    loader = [*init_ops(graph), *([saver.restore_op_name] if saver else [])]
+    return {**entries, "the loader": loader} if loader else entries

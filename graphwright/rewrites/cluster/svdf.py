@@ -1,0 +1,192 @@
+"""The pattern that fuses SVDF cells."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import ClassVar
+
+from graphwright.errors import ModelError
+from graphwright.graph.body import Body
+from graphwright.graph.dtypes import Array
+from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import upstream
+from graphwright.rewrites.cluster.constants import Constant, Constants
+from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError, Weight
+from graphwright.rewrites.cluster.scope import scopes_of
+from graphwright.rewrites.cluster.site import Site
+from graphwright.rewrites.cluster.svdf_cell import Cell, common_scope, spine
+from graphwright.rewrites.cluster.svdf_function import SVDF, SvdfKind
+
+_FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"
+_WEIGHT_NAME = re.compile(rf"(?:(.*)/)?(?:{_FEATURE}|{_TIME}|{_BIAS})(?:/|$)")
+_INERT_OPS = PLACEHOLDER_OPS | {"Const", "Identity", "NoOp"}
+
+
+class Svdf(Planner):
+    """Each cell becomes Svdf(x, feature [F,I], time [F,M], bias [U]), named for its scope.
+
+    Cells are found by structure. The weights' usual names only tell where one was expected, so
+    that a scope which has them and is not a cell gets a reason.
+    """
+
+    name: ClassVar[str] = "svdf"
+
+    def plan(self, site: Site) -> Iterator[Fusion | Refusal]:
+        body, constants = site.body, Constants(site)
+        expected = _scopes_with_weight_names(body)
+        cells: list[Cell] = []
+        explained: set[str] = set()
+        for node in body:
+            if node.op.startswith(SVDF):
+                explained |= {node.name, *(_weight_scope(edge.node) for edge in body.data(node))}
+            elif node.op == "Sum" and (marks := spine(body, node)):
+                try:
+                    cells.append(Cell(site, constants, marks))
+                except (UnfitError, ModelError) as error:
+                    explained.add(scope := common_scope(marks))
+                    yield Refusal(scope or node.name, str(error))
+        strays = _strays(body, cells, expected)
+        builder = _Builder(site, constants)
+        for cell in cells:
+            explained |= {cell.scope, *map(_weight_scope, cell.feature.origins)}
+            try:
+                if stray := strays.get(cell.scope):
+                    raise UnfitError(f"Its node {stray.name!r} ({stray.op}) is no part of a cell.")
+                yield builder.fusion(cell)
+            except UnfitError as error:
+                yield Refusal(cell.scope or cell.output.node, str(error))
+        for scope, name in expected.items():
+            if scope not in explained:
+                reason = "It has SVDF's weight names, but no Concat, batch MatMul, Reshape and Sum."
+                yield Refusal(scope or name, reason)
+
+
+def _weight_scope(name: str) -> str:
+    match = _WEIGHT_NAME.match(name)
+    return (match and match[1]) or ""
+
+
+def _scopes_with_weight_names(body: Body) -> dict[str, str]:
+    names = (name for name in body.nodes if _FEATURE in name and _WEIGHT_NAME.match(name))
+    return {_weight_scope(name): name for name in names}
+
+
+def _strays(body: Body, cells: list[Cell], expected: dict[str, str]) -> dict[str, Node]:
+    """For each scope with SVDF's weight names, an op in it that no cell has or reads."""
+    if not (cells and expected):
+        return {}
+    needed = upstream(body, (name for cell in cells for name in cell.members))
+    strays: dict[str, Node] = {}
+    for node in body:
+        if not (node.name in needed or node.op in _INERT_OPS or _WEIGHT_NAME.match(node.name)):
+            innermost = next((s for s in reversed(scopes_of(node.name)) if s in expected), None)
+            if innermost and not node.op.startswith(SVDF):
+                strays.setdefault(innermost, node)
+    return strays
+
+
+class _Builder:
+    def __init__(self, site: Site, constants: Constants) -> None:
+        self._site, self._constants = site, constants
+        self._definition = cache(SvdfKind.definition)
+        self._weights: dict[object, list[Weight]] = {}
+
+    def fusion(self, cell: Cell) -> Fusion:
+        site = self._site
+        next_state = (
+            cell.next_state if cell.next_state and site.is_used(cell.next_state.node) else None
+        )
+        into = [edge for edge in site.edges_into(cell.members) if edge.is_control]
+        controls = list(
+            dict.fromkeys(e for e in (*into, *cell.controls) if e.node not in cell.members)
+        )
+        kind = SvdfKind(
+            self._constants.dtype(cell.feature),
+            cell.units,
+            cell.rank,
+            cell.memory,
+            cell.activation,
+            cell.bias is not None,
+            cell.state is not None,
+            next_state is not None,
+        )
+        weights = self._weights_of(cell, gated=bool(controls))
+        inputs: list[Edge | Weight] = [cell.x, *weights, *controls]
+        name = cell.scope or "svdf"
+        fusion = Fusion(name, SVDF, kind.attrs(), cell.members, inputs, [cell.output], None)
+        if site.bare:
+            return self._with_state_inside(fusion, cell.state, next_state)
+        return replace(
+            fusion,
+            inputs=[*inputs, *filter(None, [cell.state])],
+            outputs=[cell.output, *filter(None, [next_state])],
+            definition=self._definition(kind),
+        )
+
+    def _weights_of(self, cell: Cell, *, gated: bool) -> Iterator[Weight]:
+        # A Const with no input is outside every loop. This edge puts it in the cell's.
+        controls = (Edge(cell.x.node, CONTROL),) if gated else ()
+        prefix = f"{cell.scope or 'svdf'}/"
+        feature = cell.feature.array[0, :, 0, :].T
+        yield self._weight(prefix + _FEATURE, cell.feature, feature, controls)
+        yield self._weight(prefix + _TIME, cell.time, cell.time.array[:, :, 0], controls)
+        if cell.bias is not None:
+            yield self._weight(prefix + _BIAS, cell.bias, cell.bias.array, controls)
+
+    def _weight(
+        self, name: str, source: Constant, array: Array, controls: tuple[Edge, ...]
+    ) -> Weight:
+        """The steps of an unrolled cell read the same weights, and get the same Const."""
+        tensor = Tensor.of(array, self._constants.dtype(source))
+        made = self._weights.setdefault((source.origins, controls), [])
+        if same := next((each for each in made if each.tensor.same_value(tensor)), None):
+            return same
+        made.append(Weight(name, tensor, source.origins, controls))
+        return made[-1]
+
+    def _with_state_inside(
+        self, fusion: Fusion, state: Edge | None, next_state: Edge | None
+    ) -> Fusion:
+        """The bare op keeps its own state, so none may pass through the graph."""
+        site = self._site
+        is_leftover = next_state is None or (
+            next_state.node in site.implied and not site.readers(next_state.node)
+        )
+        if not site.internal_state and not (state is None and is_leftover):
+            crossing = f"enters from {str(state)!r}" if state else f"leaves at {str(next_state)!r}"
+            raise UnfitError(
+                f"Its state {crossing}, and the bare op keeps its state inside: "
+                "use `form: function`, or `state: internal` to change the interface."
+            )
+        way_in = self._way_in(state) if state else []
+        way_out = self._way_out(next_state) if next_state else []
+        return replace(
+            fusion,
+            members={**fusion.members, **{node.name: node for node in (*way_in, *way_out)}},
+            zeroed=[node.name for node in way_in[-1:]],
+            dropped=[node.name for node in way_out if node.name in site.protected],
+        )
+
+    def _way_in(self, state: Edge) -> list[Node]:
+        """Back through Identity nodes to the input that holds the state."""
+        body, chain = self._site.body, []
+        while node := body.nodes.get(state.node):
+            chain.append(node)
+            is_input = node.op in PLACEHOLDER_OPS or node.name in self._site.fed
+            if is_input and body.header is None and self._site.ports(node.name) == range(1):
+                return chain
+            if node.op != "Identity":
+                break
+            state = body.data(node)[0]
+        raise UnfitError(
+            f"Its state comes from {state.node!r}, which is not an input of the model."
+        )
+
+    def _way_out(self, next_state: Edge) -> list[Node]:
+        """On through Identity nodes. Any other reader makes the resolver decline the cell."""
+        chain = [self._site.body[next_state.node]]
+        for node in chain:
+            chain += [user for user in self._site.readers(node.name) if user.op == "Identity"]
+        return chain

@@ -1,0 +1,214 @@
+"""Recognises an unfused SVDF cell by its structure.
+
+With batch B, inputs I, units U, filters F = U * rank and memory M:
+
+    x [B,I] > ExpandDims > conv1d(feature [I,F]) > Transpose [F,B,1] --.
+    state [B,F*(M-1)] > Reshape > Transpose [F,B,M-1] ------------- Concat [F,B,M]
+    Concat > BatchMatMul(time [F,M,1]) > Reshape [U,rank,B] > Sum > Transpose > bias > activation
+    Concat > StridedSlice [:,:,1:] > Transpose > Reshape: the next state
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+
+from graphwright.graph.body import Body
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.walks import upstream
+from graphwright.rewrites.cluster.constants import Constant, Constants
+from graphwright.rewrites.cluster.fusion import UnfitError
+from graphwright.rewrites.cluster.site import Site
+
+_BATCH_MATMUL_OPS = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+_SPINE = (("Sum",), ("Reshape",), _BATCH_MATMUL_OPS, ("ConcatV2",))
+_BIAS_OPS = ("BiasAdd", "Add", "AddV2")
+_ACTIVATION_OPS = ("Relu", "Relu6", "Tanh")
+
+
+def spine(body: Body, node: Node) -> list[Node] | None:
+    """The Sum, Reshape, batch MatMul and Concat that mark a cell, if this node is such a Sum."""
+    found = [node]
+    for ops in _SPINE:
+        if found[-1].op not in ops:
+            return None
+        data = body.data(found[-1])
+        if not data or (source := body.nodes.get(data[0].node)) is None:
+            return found if len(found) == len(_SPINE) else None
+        found.append(source)
+    return found[:-1]
+
+
+def common_scope(nodes: Collection[Node]) -> str:
+    levels = zip(*(node.name.split("/")[:-1] for node in nodes), strict=False)
+    return "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
+
+
+class Cell:
+    """Matching happens as it is made, and raises UnfitError at the first thing that differs.
+
+    `state` is None where it is always zero. `next_state` is None where the cell computes none.
+    """
+
+    def __init__(self, site: Site, constants: Constants, marks: Sequence[Node]) -> None:
+        self._site, self._body, self._constants = site, site.body, constants
+        self.members = {node.name: node for node in marks}
+        self.controls: list[Edge] = []
+        self.scope = common_scope(marks)
+        total, split, product, memory = marks
+        self._match_time_filter(total, split, product)
+        past, newest, axis = self._operands(memory, 3)
+        self._require_axis(memory, axis, 2, rank=3)
+        self.x = self._match_feature_filter(newest)
+        self.state = self._match_state(past)
+        self.bias: Constant | None = None
+        self.activation = "None"
+        self.output = self._match_output(total)
+        self.next_state = self._match_next_state(memory)
+
+    def _match_time_filter(self, total: Node, split: Node, product: Node) -> None:
+        self._require_axis(total, self._operands(total, 2)[1], 1, rank=3)
+        _require(not total.get_bool("keep_dims"), total, "keeps the summed axis")
+        adjoint = product.get_bool("adj_x") or product.get_bool("adj_y")
+        _require(not adjoint, product, "transposes an operand")
+        self.time = self._weights(self._operands(product, 2)[1], "time weights")
+        shape = self.time.array.shape
+        _require(len(shape) == 3 and shape[2] == 1, product, "should read weights [F,M,1]")
+        self.filters, self.memory = shape[:2]
+        dims = self._integers(split, self._operands(split, 2)[1])
+        fits = len(dims) == 3 and min(dims[:2]) > 0 and dims[0] * dims[1] == self.filters
+        _require(fits, split, f"should split {self.filters} filters into [units, rank, batch]")
+        self.units, self.rank = dims[:2]
+
+    def _match_feature_filter(self, edge: Edge) -> Edge:
+        squeeze = self._take(self._take_transpose(edge, [2, 0, 1]), "Squeeze")
+        axes = [axis % 4 for axis in squeeze.get_list("squeeze_dims", "i")]
+        _require(axes in ([1], [2]), squeeze, "should squeeze the convolution's height")
+        convolution = self._take(self._operands(squeeze, 1)[0], "Conv2D")
+        plain = (
+            convolution.get_string("padding") == "VALID"
+            and convolution.get_string("data_format") == "NHWC"
+            and set(convolution.get_list("dilations", "i")) == {1}
+        )
+        _require(plain, convolution, "should be VALID, NHWC and not dilated")
+        image, kernel = self._operands(convolution, 2)
+        self.feature = self._weights(kernel, "feature weights")
+        shape = self.feature.array.shape
+        fits = len(shape) == 4 and (shape[0], *shape[2:]) == (1, 1, self.filters)
+        _require(fits, convolution, f"should read weights [1,I,1,{self.filters}]")
+        return self._take_expansion(self._take_expansion(image, 1, rank=4), 2, rank=3)
+
+    def _match_state(self, edge: Edge) -> Edge | None:
+        if folded := self._constants.of(edge):
+            is_zero = not folded.array.any() and folded.array.shape[2:] == (self.memory - 1,)
+            _require(is_zero, self._body[edge.node], "is a constant memory that is not all zero")
+            self.controls += folded.controls
+            return None
+        unpack = self._take(self._take_transpose(edge, [1, 0, 2]), "Reshape")
+        state, shape = self._operands(unpack, 2)
+        expected = [self.filters, self.memory - 1]
+        _require(
+            self._integers(unpack, shape)[1:] == expected, unpack, f"should give [B]+{expected}"
+        )
+        return None if self._constants.is_zero(state) else state
+
+    def _match_output(self, total: Node) -> Edge:
+        ranks = [node for node in self._site.readers(total.name) if node.op == "Rank"]
+        self._constants.assume({node.name: 2 for node in ranks})
+        last = self._reader(total, ("Transpose",))
+        if last is None:
+            raise UnfitError(f"No Transpose turns {total.name!r} into [batch, units].")
+        self._take_transpose(Edge(last.name), [1, 0])
+        if ranks:
+            permutation = upstream(self._body, [self._operands(last, 2)[1].node], [total.name])
+            self.members |= {n: node for n, node in permutation.items() if node.op != "Const"}
+        if (add := self._reader(last, _BIAS_OPS)) and self._is_in_scope(add):
+            self.members[add.name], last = add, add
+            self.bias = self._weights(self._operands(add, 2)[1], "bias")
+            _require(self.bias.array.shape == (self.units,), add, f"should add {self.units} values")
+        if (activation := self._reader(last, _ACTIVATION_OPS)) and self._is_in_scope(activation):
+            self.members[activation.name], last = activation, activation
+            self.activation = activation.op
+        return Edge(last.name)
+
+    def _match_next_state(self, memory: Node) -> Edge | None:
+        recent = self._reader(memory, ("StridedSlice",))
+        if recent is None:
+            return None
+        _require(self._drops_oldest(recent), recent, "should drop just the oldest entry")
+        turn = self._reader(recent, ("Transpose",))
+        pack = turn and self._reader(turn, ("Reshape",))
+        if turn is None or pack is None:
+            raise UnfitError(f"No Transpose and Reshape make a next state of {recent.name!r}.")
+        self._take_transpose(Edge(turn.name), [1, 0, 2])
+        width = self.filters * (self.memory - 1)
+        dims = self._integers(pack, self._operands(pack, 2)[1])
+        _require(dims[1:] == [width], pack, f"should give [B,{width}]")
+        self.members |= {recent.name: recent, pack.name: pack}
+        return Edge(pack.name)
+
+    def _drops_oldest(self, node: Node) -> bool:
+        begin, _, strides = (self._integers(node, edge) for edge in self._operands(node, 4)[1:])
+        starts = [0 if node.get_int("begin_mask") >> at & 1 else n for at, n in enumerate(begin)]
+        masks = [
+            node.get_int(f"{kind}_mask") for kind in ("end", "ellipsis", "new_axis", "shrink_axis")
+        ]
+        return (starts, strides, masks) == ([0, 0, 1], [1, 1, 1], [0b111, 0, 0, 0])
+
+    def _is_in_scope(self, node: Node) -> bool:
+        return not self.scope or f"{node.name}/".startswith(f"{self.scope}/")
+
+    def _reader(self, source: Node, ops: Collection[str]) -> Node | None:
+        """The first node of these ops that has the source as its first operand."""
+        readers = (node for node in self._site.readers(source.name) if node.op in ops)
+        return next((n for n in readers if self._body.data(n)[0].node == source.name), None)
+
+    def _take(self, edge: Edge, op: str) -> Node:
+        node = self._body.nodes.get(edge.node)
+        if node is None or node.op != op:
+            found = node.op if node else "an argument"
+            raise UnfitError(f"An SVDF cell has {op} where {edge.node!r} is {found}.")
+        self.members[node.name] = node
+        return node
+
+    def _take_transpose(self, edge: Edge, permutation: list[int]) -> Edge:
+        node = self._take(edge, "Transpose")
+        value, order = self._operands(node, 2)
+        _require(self._integers(node, order) == permutation, node, f"should permute {permutation}")
+        return value
+
+    def _take_expansion(self, edge: Edge, axis: int, rank: int) -> Edge:
+        node = self._take(edge, "ExpandDims")
+        value, found = self._operands(node, 2)
+        self._require_axis(node, found, axis, rank)
+        return value
+
+    def _operands(self, node: Node, count: int) -> list[Edge]:
+        data = self._body.data(node)
+        _require(len(data) == count, node, f"should have {count} inputs")
+        return data
+
+    def _require_axis(self, node: Node, edge: Edge, axis: int, rank: int) -> None:
+        found = self._integers(node, edge)
+        _require(found in ([axis], [axis - rank]), node, f"should work on axis {axis}")
+
+    def _integers(self, node: Node, edge: Edge) -> list[int]:
+        constant = self._constants.of(edge)
+        if constant is None or constant.array.dtype.kind != "i" or constant.array.size > 8:
+            raise UnfitError(
+                f"Node {node.name!r} should read constant integers from {edge.node!r}."
+            )
+        self.controls += constant.controls
+        return [int(value) for value in constant.array.flat]
+
+    def _weights(self, edge: Edge, role: str) -> Constant:
+        constant = self._constants.of(edge)
+        if constant is None or not constant.origins:
+            raise UnfitError(
+                f"The {role} at {edge.node!r} must be constant; freeze_variables makes them so."
+            )
+        self.controls += constant.controls
+        return constant
+
+
+def _require(holds: bool, node: Node, problem: str) -> None:
+    if not holds:
+        raise UnfitError(f"It is no SVDF cell: node {node.name!r} {problem}.")
