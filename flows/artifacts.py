@@ -11,7 +11,7 @@ from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.progress import printable
 from graphwright.flows.reporter import Reporter
-from graphwright.flows.summary import Summary
+from graphwright.flows.summary import Summary, cause_of
 
 _MOST_ITEMS = 50
 _MOST_CHARACTERS = 500
@@ -55,11 +55,11 @@ def _since_earlier_runs(log: AuditLog, run_id: str) -> Sections:
 def summary_markdown(summary: Summary, news: Sections) -> str:
     named = [(label(result.repository, result.model), result) for result in summary.results]
     sections: Sections = {
-        "Errors": [(str(error),) for error in summary.errors],
+        "Errors": [(error,) for error in summary.errors],
         **news,
         "Outputs that would change": [(name,) for name in summary.would_change],
-        "Failed": [(name, each.error) for name, each in named if each.status == "failed"],
-        "Rejected": [(name, each.error) for name, each in named if each.status == "rejected"],
+        "Failed": [(name, cause_of(each)) for name, each in named if each.status == "failed"],
+        "Rejected": [(name, cause_of(each)) for name, each in named if each.status == "rejected"],
         "Unverified": [
             (name, each.verification_detail)
             for name, each in named
@@ -72,9 +72,8 @@ def summary_markdown(summary: Summary, news: Sections) -> str:
     for title, items in sections.items():
         if items:
             lines += ["", f"## {title} ({len(items)})", ""]
-            lines += [
-                f"- {': '.join(map(_code, filter(None, each)))}" for each in items[:_MOST_ITEMS]
-            ]
+            for parts in items[:_MOST_ITEMS]:
+                lines.append("- " + ": ".join(_code(part) for part in parts if part))
             if len(items) > _MOST_ITEMS:
                 lines.append(f"- and {len(items) - _MOST_ITEMS} more")
     return "\n".join(lines) + "\n"

@@ -18,6 +18,7 @@ _DRAIN_SECONDS = 10
 def connect(*, serving: bool = False) -> Iterator[bool]:
     """Enter this before importing Prefect. Yields whether the server was started here."""
     _set_defaults()
+    import httpx
     from prefect.settings import get_current_settings, temporary_settings
 
     # Prefect reads the environment once, and a caller may have imported it long ago.
@@ -34,7 +35,13 @@ def connect(*, serving: bool = False) -> Iterator[bool]:
             say(f"Using the {'local ' if is_local else ''}Prefect server at {_shown(url)}")
         if is_local:
             stack.callback(drain)
-        yield is_local
+        try:
+            yield is_local
+        except httpx.HTTPError as error:
+            raise GraphwrightError(
+                f"lost the Prefect server at {_shown(url)}: {describe(error)}; "
+                "what was published is in the audit log"
+            ) from error
 
 
 def _set_defaults() -> None:

@@ -1,10 +1,12 @@
 """Submits the models' tasks to this machine's threads, or to a Dask cluster."""
 
+from contextlib import suppress
 from typing import Any
 
 from prefect.futures import PrefectFuture, as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from graphwright.audit.rows import Result
 from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.reporter import Reporter
@@ -32,7 +34,7 @@ def publish_on_threads(
     for future in futures:
         outcome: object = future.result(raise_on_failure=False)
         if isinstance(outcome, BaseException):
-            reporter.error("a task crashed", GraphwrightError(reason(outcome)))
+            reporter.error("a task crashed", outcome)
 
 
 def publish_on_dask(
@@ -61,6 +63,14 @@ def publish_on_dask(
                 for result in outcome.results:
                     reporter.done(result)
             else:
-                cause = f"Dask lost its task: {reason(outcome)}"
                 for job in submitted[future]:
-                    reporter.done(fail(job, run, pool, cause, transient=True))
+                    reporter.done(_lost(job, run, pool, reason(outcome)))
+
+
+def _lost(job: Job, run: Run, pool: Pool, cause: str) -> Result | None:
+    """Some models of a lost batch may have been published first."""
+    with suppress(GraphwrightError):
+        now, _ = pool.call(Job.planned_again, job)
+        if now.generation > job.generation:
+            return None
+    return fail(job, run, pool, f"Dask lost its task: {cause}", transient=True)

@@ -19,6 +19,7 @@ _HOST = "127.0.0.1"
 _USUAL_PORT = 4200
 _START_SECONDS = 600
 _STOP_SECONDS = 5
+_LEASES_IN_FILES = "prefect.server.concurrency.lease_storage.filesystem"
 
 _stoppers: list[Callable[[], None]] = []
 
@@ -32,6 +33,9 @@ def local_server(*, scheduler: bool, ui: bool) -> Iterator[str]:
             "DO_NOT_TRACK": "1",
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
             "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",  # Slow, and no flow uses a block.
+            # Kept in memory, the lease of a nightly run that is killed with the server would be
+            # forgotten and its slot never freed, which would cancel every later night.
+            "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": _LEASES_IN_FILES,
             "PREFECT_UI_ENABLED": str(ui),
             "PREFECT_UI_API_URL": "/api",
         },

@@ -8,6 +8,8 @@ from graphwright.errors import ConfigError
 from graphwright.flows.connection import connect
 from graphwright.flows.summary import Summary
 from graphwright.pipeline.config import Pipeline, load_pipeline
+from graphwright.pipeline.globs import Globs
+from graphwright.storage.locations import is_s3
 
 
 def run_pipeline(
@@ -23,7 +25,11 @@ def run_pipeline(
     `dry_run` rewrites in scratch space and writes nothing. Failed models are in the summary.
     A wrong file raises ConfigError before Prefect starts.
     """
-    load_runnable(Path(path))
+    if only is not None:
+        Globs([only])
+    for repository in load_runnable(Path(path)).repositories:
+        if not is_s3(repository.source) and not Path(repository.source).is_dir():
+            raise ConfigError(f"{path}: the source {repository.source} is not a folder")
     with connect():
         from graphwright.flows.publish import publish_repositories
 

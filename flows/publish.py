@@ -19,8 +19,8 @@ from graphwright.flows.pipeline import load_runnable
 from graphwright.flows.reporter import Reporter
 from graphwright.flows.summary import Summary
 from graphwright.pipeline.config import Pipeline
-from graphwright.pipeline.plan import Job, plan_repository
-from graphwright.pipeline.process import Run
+from graphwright.pipeline.plan import Job, Plan, plan_repository
+from graphwright.pipeline.process import Run, sweep
 from graphwright.tasks.pool import Pool
 from graphwright.tasks.repositories import Planning, plan_models
 
@@ -50,8 +50,11 @@ def publish_repositories(
     reporter = Reporter(summary)
     log = AuditLog(pipeline.audit)
 
-    if not dry_run and (recovered := log.recover()):
-        reporter.note(f"Wrote {len(recovered)} audit rows that an interrupted run had left out")
+    # Both list the whole log, which a run for a few uploaded models should not wait for.
+    if not dry_run and models is None:
+        sweep(pipeline)
+        if recovered := log.recover():
+            reporter.note(f"Wrote {len(recovered)} audit rows that an interrupted run left out")
 
     threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=pipeline.workers.count)
     # The pool closes first, which frees the threads that the runner waits for.
@@ -59,7 +62,9 @@ def publish_repositories(
         plannings = _plannings(pipeline, pool, run, only, models)
         for future in [threads.submit(plan_models, {"planning": each}) for each in plannings]:
             future.result(raise_on_failure=False)
-        jobs = [job for planning in plannings for job in _jobs(planning, reporter)]
+        jobs = _jobs(plannings, reporter)
+        if only is not None and not (jobs or summary.up_to_date):
+            reporter.warn(f"the glob {only!r} matches no model")
         with reporter.counting(len(jobs)):
             if pipeline.workers.dask and jobs:
                 publish_on_dask(jobs, run, pipeline.workers, pool, reporter)
@@ -70,7 +75,7 @@ def publish_repositories(
     if trigger == "nightly" and not dry_run:
         _compact(log, reporter)
     leave_summary(log, reporter, trigger)
-    return (Failed if summary.exit_status else Completed)(message=str(summary), data=summary)
+    return (Completed if summary.ok else Failed)(message=str(summary), data=summary)
 
 
 def _plannings(
@@ -92,12 +97,15 @@ def _plannings(
     ]
 
 
-def _jobs(planning: Planning, reporter: Reporter) -> list[Job]:
-    if planning.plan is None:
-        reporter.error(planning.repository, planning.error or GraphwrightError("planning crashed"))
-        return []
-    reporter.planned(planning.repository, planning.plan)
-    return planning.plan.jobs
+def _jobs(plannings: list[Planning], reporter: Reporter) -> list[Job]:
+    jobs = []
+    for planning in plannings:
+        if isinstance(planning.outcome, Plan):
+            reporter.planned(planning.repository, planning.outcome)
+            jobs += planning.outcome.jobs
+        else:
+            reporter.error(planning.repository, planning.outcome)
+    return jobs
 
 
 def _compact(log: AuditLog, reporter: Reporter) -> None:

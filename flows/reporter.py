@@ -10,10 +10,11 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from graphwright.audit.rows import Result, label
-from graphwright.errors import GraphwrightError
 from graphwright.flows.progress import printable, progress_bar, say
-from graphwright.flows.summary import Summary
+from graphwright.flows.summary import Summary, cause_of
 from graphwright.pipeline.plan import Plan
+from graphwright.pipeline.process import Preview
+from graphwright.tasks.models import reason
 
 _ARTIFACT_SECONDS = 2
 _ORPHANS_NAMED = 10
@@ -37,9 +38,9 @@ class Reporter:
         self.summary.warnings.append(warning)
         self.note(f"warning: {warning}", logging.WARNING)
 
-    def error(self, subject: str, error: GraphwrightError) -> None:
-        self.summary.errors.append(type(error)(f"{subject}: {error}"))
-        self.note(f"error: {subject}: {error}", logging.ERROR)
+    def error(self, subject: str, error: BaseException) -> None:
+        self.summary.errors.append(f"{subject}: {reason(error)}")
+        self.note(f"error: {self.summary.errors[-1]}", logging.ERROR)
 
     def planned(self, repository: str, plan: Plan) -> None:
         orphans = [label(repository, model) for model in plan.orphaned]
@@ -80,13 +81,11 @@ class Reporter:
             name = label(result.repository, result.model)
             count = f"[{self._done}/{self._total}]"
             if result.status != "published":
-                cause = (result.error or "").removeprefix(f"{result.model}: ")
-                self.note(f"{count} {result.status} {name}: {cause}", logging.ERROR)
+                self.note(f"{count} {result.status} {name}: {cause_of(result)}", logging.ERROR)
                 return
             verb = "published"
-            if self.summary.dry_run:
+            if isinstance(result, Preview):
                 verb = "would change" if result.would_change else "would not change"
-                self.summary.would_change += [name] if result.would_change else []
             changes = f"{result.change_count} change{'' if result.change_count == 1 else 's'}"
             say(f"{count} {verb} {name} ({changes}, {result.verification})")
 

@@ -3,10 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from graphwright.audit.rows import Result
-from graphwright.errors import ConfigError, GraphwrightError
+from graphwright.audit.rows import Result, label
+from graphwright.pipeline.process import Preview
 
 _COUNTS = ("published", "unverified", "up_to_date", "failed", "rejected", "passed_over", "orphaned")
+
+
+def cause_of(result: Result) -> str:
+    """Why a model was not published, without its name in front."""
+    return (result.error or "").removeprefix(f"{result.model}: ")
 
 
 class Summary:
@@ -25,9 +30,8 @@ class Summary:
         self.up_to_date = 0
         self.passed_over = 0
         self.orphans: list[str] = []
-        self.would_change: list[str] = []
         self.warnings: list[str] = []
-        self.errors: list[GraphwrightError] = []
+        self.errors: list[str] = []
 
     @property
     def published(self) -> int:
@@ -52,11 +56,14 @@ class Summary:
         return len(self.orphans)
 
     @property
-    def exit_status(self) -> int:
-        """0 if all went well, 2 if the configuration is at fault, and otherwise 1."""
-        if any(isinstance(error, ConfigError) for error in self.errors):
-            return 2
-        return int(bool(self.failed or self.rejected or self.errors))
+    def would_change(self) -> list[str]:
+        previews = (each for each in self.results if isinstance(each, Preview))
+        return [label(each.repository, each.model) for each in previews if each.would_change]
+
+    @property
+    def ok(self) -> bool:
+        """Whether every repository was listed, and no model failed or was rejected."""
+        return not (self.failed or self.rejected or self.errors)
 
     def as_json(self) -> dict[str, Any]:
         """The document that `graphwright run --json` prints."""
@@ -66,7 +73,7 @@ class Summary:
             "results": [result.as_json() for result in self.results],
             **({"would_change": self.would_change} if self.dry_run else {}),
             "warnings": self.warnings,
-            "errors": [str(error) for error in self.errors],
+            "errors": self.errors,
         }
 
     def __str__(self) -> str:

@@ -35,8 +35,10 @@ services:
     command: [prefect, server, start, --host, 0.0.0.0]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${GRAPHWRIGHT_PASSWORD}@postgres/prefect
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_UI_API_URL: /api
-      PREFECT_UI_STATIC_DIRECTORY: /home/graphwright/ui
+      PREFECT_UI_STATIC_DIRECTORY: /tmp/ui
+    volumes: [prefect:/home/graphwright]
     ports: ["127.0.0.1:4200:4200"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -85,4 +87,5 @@ services:
 
 volumes:
   postgres:
+  prefect:
   s3:

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 import psutil
 
-from graphwright.child import Child
+from graphwright.child import Child, ChildLostError
+from graphwright.storage.scratch import sweep_scratch
 
 Value = TypeVar("Value")
 
@@ -60,9 +61,11 @@ class Pool:
                     timeout_seconds=timeout_seconds,
                     memory_limit_bytes=memory_limit_bytes,
                 )
-            except Exception:
+            except Exception as error:
                 if self._closed:
                     raise PoolClosedError from None
+                if isinstance(error, ChildLostError):
+                    sweep_scratch()
                 raise
 
     def close(self) -> None:
@@ -77,6 +80,7 @@ class Pool:
                 self._changed.wait(0.05)
             while self._idle:
                 self._idle.pop().close()
+        sweep_scratch()
 
     @contextmanager
     def _lend(self, expected_bytes: int) -> Iterator[Child]:

@@ -10,6 +10,7 @@ from prefect.states import Completed, Failed, State
 from graphwright.child import ChildLostError
 from graphwright.errors import GraphwrightError
 from graphwright.pipeline.plan import Plan
+from graphwright.tasks.models import reason
 from graphwright.tasks.pool import Pool
 
 
@@ -18,8 +19,7 @@ class Planning:
 
     def __init__(self, repository: str, pool: Pool, make_plan: "partial[Plan]"):
         self.repository = repository
-        self.plan: Plan | None = None
-        self.error: GraphwrightError | None = None
+        self.outcome: Plan | Exception = GraphwrightError("its planning task crashed")
         # In a worker, because Ctrl-C cannot stop a thread in the middle of a long listing.
         self.make_plan: Callable[[], Plan] = partial(pool.call, make_plan)
 
@@ -32,9 +32,11 @@ def _run_name(parameters: dict[str, Planning]) -> str:
 def plan_models(planning: Planning) -> State[None]:
     """A repository that cannot be listed fails alone."""
     try:
-        planning.plan = planning.make_plan()
+        planning.outcome = planning.make_plan()
     except ChildLostError as error:
-        planning.error = GraphwrightError(f"the worker that was planning it {error}")
-    except GraphwrightError as error:
-        planning.error = error
-    return Failed(message=str(planning.error)) if planning.error else Completed()
+        planning.outcome = GraphwrightError(f"the worker that was planning it {error}")
+    except Exception as error:
+        planning.outcome = error
+    if isinstance(planning.outcome, Plan):
+        return Completed()
+    return Failed(message=reason(planning.outcome))

@@ -1,6 +1,7 @@
 """The order in which models run, how they share Prefect tasks, and the memory each may need."""
 
 from collections.abc import Iterable
+from math import ceil
 
 from graphwright.pipeline.plan import Job
 
@@ -8,6 +9,7 @@ from graphwright.pipeline.plan import Job
 TASK_FOR_EACH_MODEL_UP_TO = 200
 _FEWEST_BATCHES = 32
 _BATCHES_FOR_EACH_WORKER = 4
+_LARGEST_BATCH = 100
 
 # Verifying a model by running it holds both graphs, each parsed and again in a session.
 _COPIES_IN_MEMORY = 6
@@ -18,7 +20,8 @@ def batches(jobs: Iterable[Job], workers: int) -> list[list[Job]]:
     ordered = sorted(jobs, key=lambda job: job.size, reverse=True)
     count = len(ordered)
     if count > TASK_FOR_EACH_MODEL_UP_TO:
-        count = min(count, max(_FEWEST_BATCHES, workers * _BATCHES_FOR_EACH_WORKER))
+        wanted = (_FEWEST_BATCHES, workers * _BATCHES_FOR_EACH_WORKER, ceil(count / _LARGEST_BATCH))
+        count = min(count, max(wanted))
     return [ordered[first::count] for first in range(count)]
 
 

@@ -30,4 +30,4 @@ def run(pipeline: Path, only: str | None, force: bool, dry_run: bool, as_json: b
         print_json(summary.as_json())
     else:
         print_line(f"Run {summary.run_id}: {summary}")
-    sys.exit(summary.exit_status)
+    sys.exit(0 if summary.ok else 1)

@@ -31,6 +31,8 @@ def _read(message: Any) -> set[str]:
         # Senders disagree on whether this key is encoded. The listing shows which was meant.
         key = message["detail"]["object"]["key"]
         return {f"s3://{bucket}/{spelling}" for spelling in (key, unquote_plus(key))}
+    if not isinstance(message["Records"], list):
+        raise TypeError
     return {
         f"s3://{record['s3']['bucket']['name']}/{unquote_plus(record['s3']['object']['key'])}"
         for record in message["Records"]

@@ -16,12 +16,12 @@ from graphwright.errors import GraphwrightError
 from graphwright.pipeline.config import Pipeline, Repository, load_pipeline
 from graphwright.pipeline.discover import discover
 from graphwright.pipeline.inbox import Inbox, Message
-from graphwright.pipeline.plan import plan_repository
-from graphwright.storage.locations import open_store
+from graphwright.pipeline.plan import list_source, plan_repository
 
 MOST_RUNS_AT_ONCE = 2  # Later uploads wait and share one run, so a backlog cannot build up.
 MOST_STARTS = 5
 FIRST_RETRY_SECONDS = 30
+LOST_SECONDS = 3600  # To Prefect, a run that died unseen is running for ever.
 _MOST_PARAMETER_BYTES = 200_000  # Prefect refuses more than 512 KB.
 _BUSY_SECONDS = 5
 
@@ -67,7 +67,7 @@ class Watcher:
         self._inbox = inbox
         self._clock = clock
         self._uploads: dict[str, dict[str, _Upload]] = {}
-        self._going: set[str] = set()
+        self._going: dict[str, float] = {}  # When each unfinished run was started.
 
     def seconds_until_due(self) -> float:
         """How soon `look` has something to do, even if nothing more is uploaded."""
@@ -76,7 +76,9 @@ class Watcher:
 
     def look(self) -> None:
         """List, start a run for the models that are ready, and acknowledge what is dealt with."""
-        self._going = self._runs.unfinished(self._going) if self._going else set()
+        recent = [run for run, at in self._going.items() if self._clock() - at < LOST_SECONDS]
+        going = self._runs.unfinished(recent) if recent else set()
+        self._going = {run: self._going[run] for run in going}
         if len(self._going) >= MOST_RUNS_AT_ONCE:
             return
         pipeline = load_pipeline(self._path)  # Each run reads it afresh, so plans must too.
@@ -135,7 +137,7 @@ class Watcher:
         self, repository: Repository, hints: Hints, began: float, quiet_seconds: float
     ) -> dict[str, _Upload]:
         known = self._uploads[repository.name]
-        entries = open_store(repository.source).list()
+        entries = list_source(repository.source)
         quiet_at = self._clock() + quiet_seconds if quiet_seconds else began
         uploads = {}
         for found in discover(entries, repository):
@@ -162,7 +164,7 @@ class Watcher:
             if size <= _MOST_PARAMETER_BYTES:
                 models.setdefault(repository, []).append(model)
         run = self._runs.start(models)
-        self._going.add(run)
+        self._going[run] = self._clock()
         for repository, names in models.items():
             for name in names:
                 upload = self._uploads[repository][name]

@@ -9,7 +9,8 @@ import botocore.session
 import pytest
 from botocore import xform_name
 
-ROOT = Path(__file__).parents[2]
+from support.manual import ROOT, blocks
+
 INFRA = ROOT / "infra"
 
 # The IAM action that AWS checks, where it is not the operation's own name.
@@ -38,15 +39,17 @@ def output_of(*command, **options):
 
 
 @needs("tofu")
-def test_the_module_is_valid_and_passes_its_own_tests(tmp_path):
+def test_the_module_is_valid_as_the_manual_calls_it_and_passes_its_own_tests(tmp_path):
     # Where conda-forge's terraform-provider-aws puts itself, beside its opentofu.
     plugins = Path(shutil.which("tofu")).parents[1] / "plugins"
     if not plugins.is_dir():
         pytest.skip("no AWS provider beside tofu")
     module = shutil.copytree(INFRA / "aws", tmp_path / "aws")
     output_of("tofu", "fmt", "-check", "-diff", cwd=module)
-    output_of("tofu", "init", "-backend=false", f"-plugin-dir={plugins}", cwd=module)
-    assert json.loads(output_of("tofu", "validate", "-json", cwd=module))["diagnostics"] == []
+    (tmp_path / "main.tf").write_text(*blocks("docs/operations.md", "hcl"))
+    for folder in (tmp_path, module):
+        output_of("tofu", "init", "-backend=false", f"-plugin-dir={plugins}", cwd=folder)
+    assert json.loads(output_of("tofu", "validate", "-json", cwd=tmp_path))["diagnostics"] == []
     assert "2 passed, 0 failed" in output_of("tofu", "test", "-no-color", cwd=module)
 
 
