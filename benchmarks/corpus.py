@@ -1,0 +1,88 @@
+"""A folder of real models with a manifest.json, and TensorFlow's own answer for each."""
+
+import base64
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphwright.formats.read import read_model
+from graphwright.formats.write import graphdef_pieces
+from graphwright.graph.blob import join
+from graphwright.graph.dtypes import DTYPES, Array
+from graphwright.graph.interface import Claim, Intent, entry_points
+from graphwright.graph.model import Model
+from graphwright.graph.variables import checkpoint_prefix
+from graphwright.pipeline.sources import fetch_model
+from graphwright.rewrites.boundary import resolve_interfaces
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An entry of the manifest. It has `file`, `outputs`, `runs`, and in `feed` inputs that work."""
+
+    folder: Path
+    entry: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return str(self.entry["file"])
+
+    def read(self) -> Model:
+        return read_model(fetch_model(str(self.folder / self.name), self.folder))
+
+    def claims(self, model: Model) -> list[Claim]:
+        """With no hint but the outputs."""
+        indexes = range(len(model.graphs))
+        interfaces = resolve_interfaces(model, indexes, self.entry["outputs"], ())
+        return [Claim(index, each, Intent()) for index, each in enumerate(interfaces)]
+
+    def run(self, model: Model, without: frozenset[str] = frozenset()) -> list[Array]:
+        """The outputs on the manifest's inputs, by plain TensorFlow, with none of verify's code."""
+        import tensorflow as tf
+
+        graph = model.graphs[0]
+        keys = {k: v.name for each in entry_points(graph).values() for k, v in each.inputs.items()}
+        generator = np.random.default_rng(0)
+        values = {name: _value(each, generator) for name, each in self.entry["feed"].items()}
+        feeds = {
+            _tensor(name if name.partition(":")[0] in graph.main else keys[name]): value
+            for name, value in values.items()
+            if name not in without
+        }
+        config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            graph_def = tf.compat.v1.GraphDef.FromString(join(graphdef_pieces(graph)))
+            tf.import_graph_def(graph_def, name="")
+            if (saver := graph.saver) and (prefix := checkpoint_prefix(model)):
+                session.run(saver.restore_op_name, {saver.filename_tensor_name: str(prefix)})
+            outputs = session.run(list(map(_tensor, self.entry["outputs"])), feeds)
+        return [np.asarray(each) for each in outputs]
+
+
+def models_that_run(folder: Path) -> list[Listed]:
+    entries = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))["entries"]
+    return [Listed(folder, entry) for entry in entries if entry["runs"]]
+
+
+def _tensor(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
+def _value(feed: dict[str, Any], generator: np.random.Generator) -> Array:
+    import tensorflow as tf
+
+    dtype, shape, fill = DTYPES[feed["dtype"]], feed["shape"], feed.get("fill", "")
+    if "value" in feed:
+        return np.full(shape, feed["value"], dtype.numpy)
+    if fill == "wav":
+        signal = generator.uniform(-0.5, 0.5, (16000, 1)).astype(np.float32)
+        return np.full(shape, tf.audio.encode_wav(signal, 16000).numpy(), object)
+    if "jpeg" in fill:
+        pixels = generator.integers(0, 256, list(map(int, fill.split()[-1].split("x"))), np.uint8)
+        return np.full(shape, base64.urlsafe_b64encode(tf.io.encode_jpeg(pixels).numpy()), object)
+    values = generator.uniform(0, 1 if dtype.kind == "float" else 2, shape)
+    return np.asarray(values).astype(dtype.numpy)

@@ -1,0 +1,107 @@
+"""Everything that some outputs depend on: their nodes, and what gives their state its start."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from graphwright.graph.body import Body, producer
+from graphwright.graph.calls import may_call
+from graphwright.graph.effects import is_safe, unsafe_ops, with_functions
+from graphwright.graph.interface import TABLE_INITIALISER_OPS, init_ops
+from graphwright.graph.node import Node
+from graphwright.graph.schema import op_definition
+from graphwright.graph.variables import ASSIGN_OPS, VARIABLE_OPS
+from graphwright.graph.walks import upstream
+from graphwright.verify.entries import Side
+
+_READ_OPS = frozenset({"Identity", "ReadVariableOp", "IsVariableInitialized", "VarIsInitializedOp"})
+
+
+@dataclass(frozen=True)
+class Cone:
+    """`nodes` run for each call, and `setup` once before. `everything` is what either needs."""
+
+    nodes: dict[str, Node]
+    setup: list[str]
+    everything: dict[str, Node]
+    holders: list[Node]
+
+    @property
+    def variables(self) -> list[Node]:
+        return [node for node in self.holders if node.op in VARIABLE_OPS]
+
+
+def cone_of(side: Side, names: Iterable[str], stop: Collection[str] = ()) -> Cone:
+    main = side.graph.main
+    nodes = upstream(main, names, stop)
+    holders = _holders(main, nodes.values())
+    if not holders:
+        return Cone(nodes, [], nodes, [])
+    everything, setup = dict(nodes), dict[str, None]()
+    loaded = upstream(main, init_ops(side.graph))
+    saver = side.graph.saver
+    restoring = upstream(main, [producer(saver.restore_op_name)]) if saver else {}
+    for holder in holders:
+        for user in _users(main, holder):
+            if user.name in nodes or user.name in setup:
+                continue
+            if loaded or side.model.container == "saved_model":
+                prepares = user.name in loaded and user.op not in _READ_OPS
+            else:
+                prepares = user.name not in restoring and _fills(side, holder, user)
+            if prepares:
+                setup[user.name] = None
+                needed = upstream(main, [user.name], stop).values()
+                holders += _holders(main, [node for node in needed if node.name not in everything])
+                everything.update((node.name, node) for node in needed)
+    return Cone(nodes, list(setup), everything, holders)
+
+
+def initialiser(body: Body, variable: Node) -> Node | None:
+    """The first Assign that gives the variable a value made from neither itself nor an input."""
+    for user in body.consumers(variable.name):
+        if user.op in ASSIGN_OPS and producer(user.inputs[0]) == variable.name:
+            needed = upstream(body, user.inputs[1:2])
+            if variable.name not in needed and not any(
+                node.op in ("Placeholder", "PlaceholderV2") or unsafe_ops(body, node)
+                for node in needed.values()
+            ):
+                return user
+    return None
+
+
+def _holders(body: Body, nodes: Iterable[Node]) -> list[Node]:
+    """The nodes that stand for state: variables, tables, queues, and custom ops' resources."""
+    return [
+        node
+        for node in nodes
+        if _holds_state(node.op) and node.op not in body.functions and not body.data(node)
+    ]
+
+
+@cache
+def _holds_state(op: str) -> bool:
+    definition = op_definition(op)
+    return definition is None or (definition.is_stateful and not may_call(op))
+
+
+def _users(body: Body, holder: Node) -> Iterator[Node]:
+    handles = [holder]
+    if holder.op not in VARIABLE_OPS and holder.has("shared_name"):
+        # Nodes that share a name are handles to one resource.
+        if shared := holder.get_string("shared_name"):
+            twins = (node for node in body if node.op == holder.op and node is not holder)
+            handles += [node for node in twins if node.get_string("shared_name") == shared]
+    for handle in handles:
+        for user in body.consumers(handle.name):
+            if any(edge.node == handle.name for edge in body.data(user)):
+                handles += [user] if user.op == "Identity" else []
+                yield user
+
+
+def _fills(side: Side, holder: Node, user: Node) -> bool:
+    if holder.op in VARIABLE_OPS or user.op in _READ_OPS:
+        return False
+    return not is_safe(holder.op) or any(
+        node.op in TABLE_INITIALISER_OPS for _, node in with_functions(side.graph, [user])
+    )

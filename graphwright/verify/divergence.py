@@ -1,0 +1,119 @@
+"""Names the first node at which the output stops agreeing with the source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphwright.graph.calls import reachable_functions
+from graphwright.graph.node import Node
+from graphwright.verify.compare import Tolerances
+from graphwright.verify.flat import Flat, Value
+from graphwright.verify.identity import same_node
+from graphwright.verify.limits import Limits
+from graphwright.verify.pair import Pair
+from graphwright.verify.runnable.assemble import assemble
+from graphwright.verify.runnable.program import Feeds, Program
+from graphwright.verify.session import RunError, Runner
+
+# Values are fetched in this many rounds at most, so that they are never all in memory.
+_ROUNDS = 8
+_MAX_VALUES = 20_000
+
+
+def first_divergence(
+    limits: Limits,
+    pair: Pair,
+    programs: tuple[Program, Program],
+    wrong: Value,
+    steps: Sequence[Feeds],
+    tolerances: Tolerances,
+) -> str:
+    """A sentence. `wrong` is a value of the output that is known to differ.
+
+    The search goes back only through values that differ. A value may differ and do no harm, as a
+    convolution's does once the batch norm after it is folded in.
+    """
+    ours, theirs = pair.source.flat, pair.output.flat
+    by_name = {"/".join(site): site for site in ours.nodes}
+    twins = {}
+    for value in theirs.before([wrong], lambda _: True)[:_MAX_VALUES]:
+        twin = Value(by_name.get("/".join(value.site), ()), value.port)
+        if theirs.can_fetch(value) and ours.can_fetch(twin):
+            if theirs.dtype(value) is ours.dtype(twin):
+                twins[f"value {value}"] = twin, value
+    source, output = (
+        replace(
+            assemble(draft, {label: values[side] for label, values in twins.items()}),
+            start=program.start,
+            keeps_shapes=False,
+        )
+        for side, (draft, program) in enumerate(
+            zip((pair.source, pair.output), programs, strict=True)
+        )
+    )
+    agrees = limits.call(_agreement, source, output, list(twins), steps, tolerances)
+    suspects = theirs.before([wrong], lambda value: not agrees.get(f"value {value}"))
+    differing = [value for value in suspects if agrees.get(f"value {value}") is False]
+    position = {site: index for index, site in enumerate(theirs.nodes)}
+    first = min(differing or [wrong], key=lambda value: position[value.site])
+    return (
+        f"The first node that diverges is {_named(theirs, first)}{_cause(pair, first, suspects)}."
+    )
+
+
+def _agreement(
+    source: Program,
+    output: Program,
+    labels: list[str],
+    steps: Sequence[Feeds],
+    tolerances: Tolerances,
+) -> dict[str, bool]:
+    """Runs in the sandbox. A value that is dead on either side is left out."""
+    agrees: dict[str, bool] = {}
+    with Runner(source) as ours, Runner(output) as theirs:
+        for start in range(min(_ROUNDS, len(labels))):
+            chunk = set(labels[start::_ROUNDS])
+            try:
+                expected, actual = ours.run(steps, chunk), theirs.run(steps, chunk)
+            except RunError:
+                continue
+            for key in expected.keys() & actual.keys():
+                is_close = not tolerances.gap(expected[key], actual[key]).problem
+                agrees[key[0]] = agrees.get(key[0], True) and is_close
+    return agrees
+
+
+def _named(flat: Flat, value: Value) -> str:
+    return f"{'/'.join(value.site)!r} ({flat.nodes[value.site].op})"
+
+
+def _cause(pair: Pair, first: Value, suspects: list[Value]) -> str:
+    """Who reads a wrong constant, or what differs inside a loop or a branch, where none can look."""
+    flat = pair.output.flat
+    node, sites = flat.nodes[first.site], {value.site for value in suspects}
+    if node.op == "Const":
+        later = flat.after(first, lambda user, _: user.op in ("Identity", "Enter"))
+        readers = (site for site, _ in later if site in sites)
+        reader = next((s for s in readers if flat.nodes[s].op not in ("Identity", "Enter")), None)
+        return f", which {_named(flat, Value(reader))} reads" if reader else ""
+    inner = _changed_in_loop(pair, first) or _changed_in_functions(pair, node)
+    return f", and inside it {inner.name!r} ({inner.op}) is not as it was" if inner else ""
+
+
+def _changed_in_loop(pair: Pair, first: Value) -> Node | None:
+    flat, ours, theirs = pair.output.flat, pair.source.main, pair.output.main
+    behind = flat.before(flat.inputs[first.site], lambda value: value.site in flat.in_loops)
+    for value in behind:
+        node = flat.nodes[value.site]
+        if value.site in flat.in_loops and len(value.site) == 1:
+            if not same_node(theirs, node, ours, ours.nodes.get(node.name)):
+                return node
+    return None
+
+
+def _changed_in_functions(pair: Pair, caller: Node) -> Node | None:
+    for name, body in reachable_functions(pair.output.graph, [caller], gradients=False).items():
+        if (twin := pair.source.graph.functions.get(name)) is not None:
+            for node in body:
+                if not same_node(body, node, twin, twin.nodes.get(node.name)):
+                    return node
+    return None

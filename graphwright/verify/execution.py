@@ -1,0 +1,249 @@
+"""Runs both sides of one entry point on the same inputs, and weighs what they return."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from graphwright.child import ChildLostError
+from graphwright.errors import GraphwrightError, ModelError
+from graphwright.graph.dtypes import Array
+from graphwright.graph.node import PLACEHOLDER_OPS
+from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.verify.compare import DEFAULT_TOLERANCES, Gap, Tolerances, says_nothing
+from graphwright.verify.divergence import first_divergence
+from graphwright.verify.flat import Flat, Value
+from graphwright.verify.inputs.given import split_samples
+from graphwright.verify.limits import Limits
+from graphwright.verify.options import VerifyOptions
+from graphwright.verify.pair import Pair
+from graphwright.verify.probes import pair_probes
+from graphwright.verify.rounding import is_rounding, nudged_results
+from graphwright.verify.runnable.assemble import assemble
+from graphwright.verify.runnable.program import Feeds, Results
+from graphwright.verify.runnable.start import output_start, source_start
+from graphwright.verify.session import RunError
+from graphwright.verify.trials import Record, Trial, record, trial_name
+from graphwright.verify.verdict import DifferenceError, UnverifiedError, counted, listed
+
+_Key = tuple[str, int]
+_GIVEN_OPS = PLACEHOLDER_OPS | VARIABLE_OPS | {"Const"}
+
+
+@dataclass
+class Evidence:
+    """What one entry point showed. `doubt` is why it falls short of a pass, if it does."""
+
+    trials: int = 0
+    samples: int = 0
+    max_abs_error: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    doubt: str | None = None
+
+
+class Execution:
+    """`shared` are the variables that another entry point writes, or None where there is no other."""
+
+    def __init__(self, pair: Pair, options: VerifyOptions, shared: set[str] | None) -> None:
+        self.pair, self.shared, self.limits = pair, shared, Limits(options)
+        source, output = pair.source, pair.output
+        self.outputs = [label for label, edge in source.outputs.items() if not edge.is_control]
+        self.tolerances = Tolerances(options.tolerances, _coarsest(source.flat))
+        self.probes = pair_probes(
+            source.flat,
+            [source.outputs[label] for label in self.outputs],
+            output.flat,
+            [output.outputs[label] for label in self.outputs],
+        )
+        self.evidence = Evidence(notes=list(pair.notes))
+        self.source = assemble(source, self._taps(0))
+        try:
+            self.output = assemble(output, self._taps(1))
+        except ModelError as error:
+            raise DifferenceError(f"The output cannot be run: {error}.") from None
+
+    def _taps(self, side: int) -> dict[str, Value]:
+        return {label: values[side] for label, values in self.probes.items()}
+
+    def run(self, samples: dict[str, Array]) -> Evidence:
+        """Raises DifferenceError, UnverifiedError, or ModelError for a fault of the source's."""
+        pair = self.pair
+        if pair.source.disarmed and pair.output.disarmed:
+            raise UnverifiedError(
+                f"TensorFlow can import neither graph, as {pair.output.disarmed[0]!r} takes a "
+                "constant for a variable. Freeze the training flag, and prune."
+            )
+        given = split_samples(samples, pair.inputs)
+        try:
+            start = source_start(pair.source, self.limits.evaluate)
+            self.source = replace(self.source, start=self._moved(start.values))
+            seconds = self.limits.options.timeout_seconds / 3
+            found = self.limits.call(record, self.source, self.outputs, pair.inputs, given, seconds)
+        except ChildLostError as error:
+            raise UnverifiedError(
+                f"Running the source {error}. Give smaller inputs in `verify.feeds`, or raise "
+                "`verify.timeout_seconds` or `verify.memory_mib`."
+            ) from None
+        except RunError as error:
+            raise UnverifiedError(f"The source's initialisers fail: {error}.") from None
+        self.source = replace(self.source, keeps_shapes=found.keeps_shapes)
+        trials = [trial for trial in found.trials if trial.results or not trial.unsteady]
+        labels = {*self.output.fetches, *(key[0] for trial in trials for key in trial.results)}
+        try:
+            if pair.output.disarmed:
+                raise ModelError(f"{pair.output.disarmed[0]!r} takes a constant for a variable")
+            values = output_start(pair.output, pair.source, start, self.limits.evaluate)
+            self.output = replace(
+                self.output, start=self._moved(values), keeps_shapes=found.keeps_shapes
+            )
+            outcomes = self.limits.replay(self.output, [each.steps for each in trials], labels)
+        except (ModelError, RunError) as error:
+            raise DifferenceError(f"The source runs and the output does not: {error}.") from None
+        except ChildLostError as error:
+            raise DifferenceError(f"The source runs, and running the output {error}.") from None
+        self._judge(found, trials, outcomes)
+        self._note(found, made_up=sorted(start.values.keys() - start.restored))
+        return self.evidence
+
+    def _moved(self, start: Feeds) -> Feeds:
+        """As if another entry point had been called, to show a variable that was taken as fixed."""
+        return {
+            name: np.asarray(value + 1, value.dtype)
+            if name in (self.shared or ()) and value.dtype.kind in "iuf"
+            else value
+            for name, value in start.items()
+        }
+
+    def _judge(
+        self, found: Record, trials: list[Trial], outcomes: list[Results | RunError]
+    ) -> None:
+        gaps = [self._gaps(*each) for each in zip(trials, outcomes, strict=True)]
+        suspect = [at for at, each in enumerate(gaps) if any(g.problem for g in each.values())]
+        excused = self._excuse([trials[at] for at in suspect], [gaps[at] for at in suspect])
+        proved, evidence = set[str](), self.evidence
+        for trial, each in zip(trials, gaps, strict=True):
+            agreed = {key: gap for key, gap in each.items() if not gap.problem}
+            is_whole = not self.pair.inputs  # With nothing to feed, even NaN is the whole answer.
+            told = {key[0] for key in agreed if is_whole or not says_nothing(trial.results[key])}
+            told -= {key[0] for key in each.keys() - agreed.keys()}
+            errors = [gap.error for key, gap in agreed.items() if key[0] not in self.probes]
+            evidence.max_abs_error = max([evidence.max_abs_error, *errors])
+            proved |= told
+            if told.intersection(self.outputs) or not (self.outputs or trial.unsteady):
+                evidence.trials += 1
+                evidence.samples += trial.is_sample
+        unsteady = {label for trial in found.trials for label in trial.unsteady} - set(self.probes)
+        if unproved := [label for label in self.outputs if label not in proved]:
+            evidence.doubt = _doubt(unproved, unsteady, excused)
+        elif not evidence.trials:
+            evidence.doubt = _doubt(sorted(unsteady), unsteady, excused)
+        elif unsteady and self.source.is_random and not self.output.is_random:
+            trial = next(each for each in found.trials if each.unsteady & unsteady)
+            raise DifferenceError(
+                f"The source is random {trial_name(trial)}, and the output has no random op."
+            )
+        else:
+            evidence.doubt = found.problem
+            if unsteady:
+                evidence.notes.append("Inputs on which the source is random were left out.")
+            if excused:
+                evidence.notes.append(
+                    f"Inputs on which rounding alone moves {listed(sorted(excused))} were left out."
+                )
+
+    def _gaps(self, trial: Trial, outcome: Results | RunError) -> dict[_Key, Gap]:
+        if isinstance(outcome, RunError):
+            raise DifferenceError(
+                f"The source runs {trial_name(trial)}, and the output does not: {outcome}."
+            )
+        gaps = {}
+        for key, expected in trial.results.items():
+            if key in outcome:
+                gaps[key] = self.tolerances.gap(expected, outcome[key])
+            elif key[0] in self.outputs:
+                raise DifferenceError(
+                    f"{key[0]!r} is dead in the output {trial_name(trial)}, and not in the source."
+                )
+            elif key[0] not in self.probes and (self.shared is not None or not self.outputs):
+                raise DifferenceError(f"The source writes {key[0]}, and the output does not.")
+        return gaps
+
+    def _excuse(self, trials: list[Trial], gaps: list[dict[_Key, Gap]]) -> set[str]:
+        """The labels whose gaps rounding explains. Any other gap raises DifferenceError."""
+        if not trials:
+            return set()
+        nudged: list[list[Results]] = [[] for _ in trials]
+        with suppress(GraphwrightError):
+            program = assemble(self.pair.source, self._taps(0), holds_all_weights=True)
+            program = replace(program, start=self.source.start, keeps_shapes=False)
+            nudged = nudged_results(self.limits, program, trials)
+        excused = set()
+        for trial, each, others in zip(trials, gaps, nudged, strict=True):
+            for key in sorted(each, key=lambda key: (key[1], key[0] not in self.outputs)):
+                gap, expected = each[key], trial.results[key]
+                if not gap.problem:
+                    continue
+                is_strict = self.tolerances.is_given_for(expected) and not self.source.is_random
+                values = [results[key] for results in others if key in results]
+                if is_strict or not is_rounding(gap, expected, values):
+                    raise self._difference(trial, key, gap)
+                excused.add(key[0])
+        return excused
+
+    def _difference(self, trial: Trial, key: _Key, gap: Gap) -> DifferenceError:
+        (label, step), output = key, self.pair.output
+        subject = f"Output {label!r}" if label in self.outputs else f"The {label}"
+        when = f" in step {step + 1}" if len(trial.steps) > 1 else ""
+        detail = f"{subject} {gap.problem}{when}, {trial_name(trial)}."
+        wrong = self.probes[label][1] if label in self.probes else None
+        if label in self.outputs:
+            wrong = output.flat.resolve(output.outputs[label])
+        with suppress(GraphwrightError):
+            if wrong is not None:
+                programs, steps = (self.source, self.output), trial.steps[: step + 1]
+                where = first_divergence(
+                    self.limits, self.pair, programs, wrong, steps, self.tolerances
+                )
+                detail = f"{where} {detail}"
+        return DifferenceError(detail, gap.error if np.isfinite(gap.error) else None)
+
+    def _note(self, found: Record, made_up: list[str]) -> None:
+        notes = self.evidence.notes
+        if made_up:
+            notes.append(
+                f"No checkpoint holds {counted(len(made_up), 'variable')}, so both sides started "
+                "from the same seeded stand-ins."
+            )
+        if self.source.steps > 1:
+            notes.append(f"Each trial ran {self.source.steps} steps.")
+        if self.pair.source.disarmed:
+            notes.append("The source ran without its dead assignments to constants.")
+        if found.was_cut_short:
+            notes.append("Time ran short of trying every input.")
+
+
+def _doubt(labels: list[str], unsteady: set[str], excused: set[str]) -> str:
+    if random := [label for label in labels if label in unsteady]:
+        return (
+            f"The source does not agree with itself on a second run, at {listed(random)}. "
+            "Freeze what makes it random, or fix that input's value in `verify.feeds`."
+        )
+    if touchy := [label for label in labels if label in excused]:
+        return (
+            f"{listed(touchy)} differs, but no more than rounding alone moves the source's. "
+            "Give real inputs in `verify.samples`, or set `verify.tolerances`."
+        )
+    return (
+        f"{listed(labels)} was empty, dead or all NaN on every input, which proves nothing. "
+        "Give real inputs in `verify.samples`."
+    )
+
+
+def _coarsest(flat: Flat) -> str:
+    """A result that was computed in a narrow type is no more exact for being widened."""
+    narrowed = {
+        node.get_type("SrcT").name
+        for site, node in flat.nodes.items()
+        if node.op == "Cast" and flat.origin(flat.inputs[site][0]).op not in _GIVEN_OPS
+    }
+    return [name for name in DEFAULT_TOLERANCES if name in {"float64", *narrowed}][-1]

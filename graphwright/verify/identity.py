@@ -1,0 +1,168 @@
+"""Shows that two graphs compute the same without running them, by comparing what was read."""
+
+from collections.abc import Iterable, Iterator
+
+from graphwright.errors import ModelError
+from graphwright.graph.body import Body, producer
+from graphwright.graph.calls import gradient_pairs, may_call, reachable_functions
+from graphwright.graph.interface import assets, init_ops
+from graphwright.graph.model import Model
+from graphwright.graph.node import Node
+from graphwright.graph.schema import Message, op_definition, serialise
+from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
+from graphwright.graph.walks import downstream, upstream
+from graphwright.verify.cone import Cone, cone_of, initialiser
+from graphwright.verify.entries import Entry, Link, Side
+
+
+def changed_outputs(source: Side, output: Side, entry: Entry, frozen: Iterable[str]) -> list[Link]:
+    """The entry's outputs that depend on anything that is not the same on both sides."""
+    if any(link.source != link.output for link in entry.inputs):
+        return list(entry.outputs)
+    main = source.graph.main
+    fed = {link.source.node for link in entry.inputs if link.source.node in main}
+    stop = {name for name in fed if len(main.outputs(main[name]) or ()) == 1}
+    cone = cone_of(source, (link.source.node for link in entry.outputs), stop)
+    comparison = _Comparison(source, output)
+    changed = comparison.changed(cone.nodes.values())
+    changed += [name for name in map(producer, frozen) if name in cone.nodes]
+    changed += comparison.changed_assets(cone.nodes)
+    if cone.holders and not comparison.same_state(cone, stop):
+        changed += [node.name for node in cone.holders]
+    tainted = downstream(main, changed)
+    return [
+        link for link in entry.outputs if link.source.node in tainted or link.source != link.output
+    ]
+
+
+def same_node(body: Body, node: Node, other_body: Body, other: Node | None) -> bool:
+    """Whether they mean the same, whatever their encodings, devices and colocations."""
+    if other is None or node.op != other.op:
+        return False
+    if node.raw == other.raw and node.same_payload(other):
+        return True
+    if body.data(node) != other_body.data(other):
+        return False
+    if set(body.controls(node)) != set(other_body.controls(other)):
+        return False
+    ours, theirs = _attrs(node), _attrs(other)
+    if "_output_shapes" not in theirs:  # Dropping them is harmless. Wrong ones stop an import.
+        ours.pop("_output_shapes", None)
+    return ours.keys() == theirs.keys() and all(
+        _same_tensor(node, other, key)
+        if ours[key].HasField("tensor")
+        else serialise(ours[key]) == serialise(theirs[key])
+        for key in ours
+    )
+
+
+def _attrs(node: Node) -> dict[str, Message]:
+    definition = op_definition(node.op)
+    declared = definition.attr if definition else ()
+    attrs = {attr.name: attr.default_value for attr in declared if attr.HasField("default_value")}
+    attrs.update(node.message().attr)
+    attrs.pop("_class", None)
+    return attrs
+
+
+def _same_tensor(node: Node, other: Node, key: str) -> bool:
+    if serialise(node.attr(key)) == serialise(other.attr(key)) and node.same_payload(other):
+        return True
+    try:
+        return node.get_tensor(key).same_value(other.get_tensor(key))
+    except ModelError:
+        return False
+
+
+def _same_files(source: Model, output: Model, ours: list[str], theirs: list[str]) -> bool:
+    return len(ours) == len(theirs) and all(
+        a in source.files and b in output.files and source.files[a].same_bytes(output.files[b])
+        for a, b in zip(sorted(ours), sorted(theirs), strict=True)
+    )
+
+
+class _Comparison:
+    def __init__(self, source: Side, output: Side) -> None:
+        self.source, self.output = source, output
+        self._functions: dict[str, bool] = {}
+
+    def changed(self, nodes: Iterable[Node]) -> list[str]:
+        ours, theirs = self.source.graph, self.output.graph
+        if ours.producer != theirs.producer:  # It decides what some attrs mean.
+            return [node.name for node in nodes]
+        twins = theirs.main.nodes
+        return [
+            node.name
+            for node in nodes
+            if not (
+                (twin := twins.get(node.name)) is node
+                or same_node(ours.main, node, theirs.main, twin)
+            )
+            or (may_call(node.op) and not self._same_calls(node))
+        ]
+
+    def _same_calls(self, node: Node) -> bool:
+        graph = self.source.graph
+        if node.op in self.output.graph.functions and node.op not in graph.functions:
+            return False
+        functions = reachable_functions(graph, [node], gradients=False)
+        inner = (each for body in functions.values() for each in body.nodes.values())
+        if any(each.op == "SymbolicGradient" for each in (node, *inner)):
+            if gradient_pairs(graph) != gradient_pairs(self.output.graph):
+                return False
+            functions = reachable_functions(graph, [node])
+        return all(map(self._same_function, functions))
+
+    def _same_function(self, name: str) -> bool:
+        if name not in self._functions:
+            ours, theirs = self.source.graph.functions[name], self.output.graph.functions.get(name)
+            self._functions[name] = (
+                theirs is not None
+                and len(ours) == len(theirs)
+                and serialise(ours.header) == serialise(theirs.header)
+                and all(same_node(ours, node, theirs, theirs.nodes.get(node.name)) for node in ours)
+            )
+        return self._functions[name]
+
+    def changed_assets(self, nodes: dict[str, Node]) -> list[str]:
+        theirs = assets(self.output.graph)
+        return [
+            name
+            for name, file in assets(self.source.graph).items()
+            if name in nodes and not self._same_asset(file, theirs.get(name))
+        ]
+
+    def _same_asset(self, ours: str, theirs: str | None) -> bool:
+        keys = [f"assets/{ours}"]
+        return ours == theirs and _same_files(self.source.model, self.output.model, keys, keys)
+
+    def same_state(self, cone: Cone, stop: set[str]) -> bool:
+        """Whether tables and variables start with the same contents."""
+        source, output = self.source, self.output
+        if set(cone.setup) != set(cone_of(output, cone.nodes, stop).setup):
+            return False
+        starts = upstream(source.graph.main, [*cone.setup, *self._starts(cone)])
+        if self.changed(starts.values()) or self.changed_assets(starts):
+            return False
+        if all(node.op in ("HashTable", "HashTableV2") for node in cone.holders):
+            return True
+        ours, theirs = checkpoint_files(source.model), checkpoint_files(output.model)
+        if ours:
+            stored, their_stored = stored_variables(source.graph), stored_variables(output.graph)
+            if any(stored.get(v.name) != their_stored.get(v.name) for v in cone.variables):
+                return False
+        return _same_files(source.model, output.model, ours, theirs)
+
+    def _starts(self, cone: Cone) -> Iterator[str]:
+        """Nodes that may give state its start, beyond the cone's own setup."""
+        graph = self.source.graph
+        restores = bool(checkpoint_files(self.source.model))
+        stored = stored_variables(graph) if restores else {}
+        for node in cone.holders:
+            if node.op in VARIABLE_OPS:
+                if node.name not in stored and (assign := initialiser(graph.main, node)):
+                    yield assign.name
+            elif node.op not in ("HashTable", "HashTableV2") or not cone.setup:
+                yield from init_ops(graph)
+                if restores and (saver := graph.saver):
+                    yield producer(saver.restore_op_name)

@@ -1,0 +1,1 @@
+"""Makes values for a graph to be fed."""

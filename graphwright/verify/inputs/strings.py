@@ -1,0 +1,146 @@
+"""Seeded strings of the kinds that a graph's decoders take."""
+
+import base64
+import io
+import wave
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from graphwright.graph.dtypes import Array, DType
+from graphwright.graph.schema import Message, message_class, serialise
+from graphwright.verify.inputs.makers import Maker, Shape
+
+_SAMPLE_RATE = 16000
+_PLAIN_WORDS = (b"the", b"Quick", b"brown", b"fox,", b"42", "naïve".encode())
+
+
+class Strings(ABC):
+    def __call__(self, generator: Generator, shape: Shape, style: int) -> Array:
+        items = [self.one(generator, style) for _ in range(int(np.prod(shape)))]
+        return np.array(items, object).reshape(shape)
+
+    @abstractmethod
+    def one(self, generator: Generator, style: int) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Words(Strings):
+    """Mostly from the model's own vocabulary, so that its tables find them."""
+
+    vocabulary: tuple[bytes, ...] = ()
+    count: int = 1
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        words = self.vocabulary if self.vocabulary and generator.random() < 0.9 else _PLAIN_WORDS
+        return b" ".join(words[at] for at in generator.integers(len(words), size=self.count))
+
+
+@dataclass(frozen=True)
+class Numbers(Strings):
+    """Whole numbers, which parse as any type, with commas between them."""
+
+    count: int = 1
+    separator: bytes = b","
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        numbers = generator.integers(2 + 8 * style, size=self.count)
+        return self.separator.join(b"%d" % number for number in numbers)
+
+
+@dataclass(frozen=True)
+class Raw(Strings):
+    dtype: DType
+    count: int
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        greatest = 1 if self.dtype.kind == "float" else 127
+        return generator.uniform(0, greatest, self.count).astype(self.dtype.numpy).tobytes()
+
+
+@dataclass(frozen=True)
+class Wav(Strings):
+    """A gliding tone in noise, as 16-bit mono."""
+
+    samples: int
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        hertz = np.linspace(*generator.uniform(100, 3000, 2), self.samples)
+        tone = np.sin(2 * np.pi * np.cumsum(hertz) / _SAMPLE_RATE) * generator.uniform(0.1, 0.6)
+        signal = tone + generator.uniform(-0.3, 0.3, self.samples) / (1 + 3 * style)
+        file = io.BytesIO()
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, _SAMPLE_RATE, self.samples, "NONE", ""))
+            writer.writeframes((signal * 32767).astype("<i2").tobytes())
+        return file.getvalue()
+
+
+@dataclass(frozen=True)
+class Image(Strings):
+    """A JPEG, PNG or BMP of noise. The first two are encoded by TensorFlow, in the sandbox."""
+
+    decoder: str
+    height: int
+    width: int
+    channels: int
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        import tensorflow as tf
+
+        shape = (self.height, self.width, self.channels)
+        pixels = generator.integers(0, 256 >> style % 2, shape, np.uint8)
+        if self.decoder == "DecodeBmp":
+            return _bitmap(pixels)
+        is_png = self.decoder == "DecodePng" or self.channels not in (1, 3)
+        return bytes((tf.io.encode_png if is_png else tf.io.encode_jpeg)(pixels).numpy())
+
+
+def _bitmap(pixels: Array) -> bytes:
+    height, width, channels = pixels.shape
+    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (0, -width * channels % 4)))
+    planes_and_bits = 1 | 8 * channels << 16
+    fields = [54 + rows.size, 0, 54, 40, width, height, planes_and_bits, 0, rows.size, 0, 0, 0, 0]
+    return b"BM" + np.array(fields, "<u4").tobytes() + rows.tobytes()
+
+
+@dataclass(frozen=True)
+class Base64(Strings):
+    inner: Strings
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        return base64.urlsafe_b64encode(self.inner.one(generator, style))
+
+
+@dataclass(frozen=True)
+class Feature:
+    key: str
+    dtype: DType
+    count: int
+    maker: Maker
+    is_sequence: bool = False
+
+
+@dataclass(frozen=True)
+class Example(Strings):
+    """A tf.Example. A SequenceExample's context has the same encoding."""
+
+    features: tuple[Feature, ...]
+
+    def one(self, generator: Generator, style: int) -> bytes:
+        example = message_class("SequenceExample")()
+        for feature in self.features:
+            if feature.is_sequence:
+                steps = example.feature_lists.feature_list[feature.key].feature
+                messages = [steps.add() for _ in range(3)]
+            else:
+                messages = [example.context.feature[feature.key]]
+            for message in messages:
+                _fill(message, feature, feature.maker(generator, (feature.count,), style))
+        return serialise(example)
+
+
+def _fill(message: Message, feature: Feature, values: Array | None) -> None:
+    field = {"string": "bytes_list", "int": "int64_list"}.get(feature.dtype.kind, "float_list")
+    getattr(message, field).value.extend(np.asarray(values, feature.dtype.numpy).tolist())

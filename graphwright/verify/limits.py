@@ -1,0 +1,56 @@
+"""Runs one side in the sandbox, within the recipe's limits on time and memory."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import psutil
+
+from graphwright.verify.options import VerifyOptions
+from graphwright.verify.runnable.program import Feeds, Program, Results
+from graphwright.verify.sandbox import in_sandbox
+from graphwright.verify.session import RunError, replay
+
+Result = TypeVar("Result")
+_BASE_BYTES = 6 << 30
+_COPIES = 6
+
+
+def _load_tensorflow() -> None:
+    import tensorflow  # noqa: F401
+
+
+@dataclass(frozen=True)
+class Limits:
+    options: VerifyOptions
+
+    def call(self, function: Callable[..., Result], program: Program, *arguments: Any) -> Result:
+        """Raises ChildLostError, whose message ends a sentence about the program."""
+        in_sandbox(_load_tensorflow)  # A cold start is not the model's time.
+        weights = sum(value.nbytes for value in (*program.held.values(), *program.start.values()))
+        needed = _BASE_BYTES + _COPIES * (len(program.graph_def) + weights)
+        mib = self.options.memory_mib
+        return in_sandbox(
+            function,
+            program,
+            *arguments,
+            timeout_seconds=self.options.timeout_seconds,
+            memory_limit_bytes=mib << 20
+            if mib
+            else min(needed, psutil.virtual_memory().total // 2),
+        )
+
+    def replay(
+        self,
+        program: Program,
+        trials: Sequence[Sequence[Feeds]],
+        labels: Collection[str] | None = None,
+    ) -> list[Results | RunError]:
+        return self.call(replay, program, trials, labels)
+
+    def evaluate(self, program: Program) -> Feeds:
+        """The values of a program that takes no input. Raises RunError."""
+        (outcome,) = self.replay(program, [[{}]])
+        if isinstance(outcome, RunError):
+            raise outcome
+        return {label: value for (label, _), value in outcome.items()}

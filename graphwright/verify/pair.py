@@ -1,0 +1,179 @@
+"""Cuts both sides of an entry point at the same places, and works out what to feed them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphwright.errors import ModelError
+from graphwright.graph.attrs import Dims, dims_of
+from graphwright.graph.interface import Intent
+from graphwright.graph.model import Graph
+from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.flat import Value
+from graphwright.verify.inputs.given import with_feed
+from graphwright.verify.inputs.makers import Booleans, Default, Fixed, Maker
+from graphwright.verify.inputs.spec import Input
+from graphwright.verify.inputs.uses import Uses
+from graphwright.verify.options import VerifyOptions
+from graphwright.verify.runnable.bare import define_bare_ops, spell_out_svdf_ops
+from graphwright.verify.runnable.draft import Draft
+from graphwright.verify.runnable.svdf import unfused_memory
+from graphwright.verify.verdict import DifferenceError, UnverifiedError, listed
+
+_MAX_INPUT_BYTES = 1 << 30
+_WITH_DEFAULT = "PlaceholderWithDefault"
+
+
+@dataclass
+class Pair:
+    source: Draft
+    output: Draft
+    inputs: list[Input] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def make_pair(
+    source: Side, output: Side, entry: Entry, intent: Intent, options: VerifyOptions
+) -> Pair:
+    """Raises ModelError for a fault of the source's."""
+    ours = Draft("source", source, {link.label: link.source for link in entry.outputs})
+    theirs = Draft("output", output, {link.label: link.output for link in entry.outputs})
+    pair = Pair(ours, theirs)
+    for name, tensor in intent.frozen.items():
+        if (node := Edge.parse(name).node) in ours.main:
+            ours.hold(node, tensor)
+    zeroed = [edge for edge in map(Edge.parse, sorted(intent.zeroed)) if edge.node in ours.main]
+    links = {link.source: link for link in entry.inputs if link.source.node in ours.main}
+    links |= {edge: Link(str(edge), edge, Edge("")) for edge in zeroed}
+    for link in links.values():
+        _cut(pair, link)
+    for name in ours.unsafe_defaults():
+        twin = Edge(name) if name in theirs.main else Edge("")
+        links.setdefault(Edge(name), Link(name, Edge(name), twin))
+        _cut(pair, links[Edge(name)], always=True)
+        pair.notes.append(f"{name!r} was always fed, as its default is never run.")
+    _stand_in_for_bare_ops(pair, intent, zeroed)
+    ours.close()
+    theirs.close()
+    _feed_placeholders(pair)
+    uses = Uses(ours, theirs.flat)
+    for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
+        edge = Edge.parse(name)
+        spec = _input(pair, uses, links.get(edge, Link(name, edge, edge)), edge in zeroed)
+        feed = next((options.feeds[each] for each in spec.names if each in options.feeds), None)
+        pair.inputs.append(_within_size(spec if feed is None else with_feed(spec, feed)))
+    return pair
+
+
+def _cut(pair: Pair, link: Link, *, always: bool = False) -> None:
+    """A default that both sides have stays, so that it is compared too."""
+    ours, theirs = pair.source, pair.output
+    op = ours.main[link.source.node].op
+    twin = theirs.main.nodes.get(link.output.node)
+    keeps_default = not always and op == _WITH_DEFAULT and twin is not None and twin.op == op
+    ours.feeds[str(link.source)] = link.source if keeps_default else ours.cut(link.source)
+    # Where a placeholder has become something else, feeding that would hide the change.
+    if twin and (twin.op in PLACEHOLDER_OPS or op not in PLACEHOLDER_OPS):
+        theirs.feeds[str(link.source)] = link.output if keeps_default else theirs.cut(link.output)
+
+
+def _stand_in_for_bare_ops(pair: Pair, intent: Intent, zeroed: list[Edge]) -> None:
+    ours, theirs = pair.source, pair.output
+    cells = spell_out_svdf_ops(ours.graph)
+    try:
+        define_bare_ops(theirs.graph, intent.definitions, ours.original.graph)
+        their_cells = spell_out_svdf_ops(theirs.graph)
+    except ModelError as error:
+        raise DifferenceError(f"The output cannot be run: {error}.") from None
+    needed, their_needed = ours.needed(), theirs.needed()
+    dropped = [Edge.parse(name) for name in sorted(intent.dropped)]
+    for name, memory in their_cells.items():
+        twin = cells.get(name) or unfused_memory(ours.main, name, memory.length, zeroed, dropped)
+        if twin and twin.fed.node in needed and name in their_needed:
+            ours.memories.append(twin)
+            theirs.memories.append(memory)
+        elif name in their_needed:
+            pair.notes.append(f"{name!r} was compared only with its state at zero.")
+
+
+def _feed_placeholders(pair: Pair) -> None:
+    ours, theirs = pair.source, pair.output
+    for node in ours.placeholders():
+        if (edge := Edge(node.name)) not in ours.feeds.values():
+            ours.feeds[node.name] = edge
+            if node.name in theirs.main and theirs.main[node.name].op in PLACEHOLDER_OPS:
+                theirs.feeds[node.name] = edge
+    fed = {edge.node for edge in theirs.feeds.values()}
+    unfed = [
+        node.name
+        for node in theirs.placeholders()
+        if node.name not in fed and node.op != _WITH_DEFAULT
+    ]
+    if unfed:
+        raise DifferenceError(f"The output needs {listed(unfed)} fed, and the source does not.")
+
+
+def _needed(draft: Draft) -> Iterator[str]:
+    return (name for name, edge in draft.feeds.items() if edge.node in draft.cone.nodes)
+
+
+def _input(pair: Pair, uses: Uses, link: Link, is_zeroed: bool) -> Input:
+    ours = pair.source
+    name = str(link.source)
+    edge = ours.feeds[name]
+    node, value = ours.main[edge.node], Value((edge.node,))
+    dtype = node.get_type("dtype")
+    if dtype.kind == "opaque":
+        raise UnverifiedError(
+            f"The input {name!r} is a {dtype}, which cannot be made. Cut it off with `inputs`."
+        )
+    dims = _most_exact(_stated_dims(ours.original.graph, link.source), link.dims)
+    if ours.original.graph.main[link.source.node].op not in PLACEHOLDER_OPS:
+        dims = _most_exact(dims, _stated_dims(pair.output.original.graph, link.output))
+    is_single = dims is None or all(size == 1 for size in dims)
+    makers: list[Maker]
+    if is_zeroed:
+        makers, is_setting = [Fixed(np.zeros(()))], False
+    elif dtype.kind == "bool":
+        makers, is_setting = [Booleans(False), Booleans(True)], True
+    else:
+        makers, is_setting = uses.makers(value, dtype), False
+        if dtype.kind == "float" and is_single and uses.is_rate(value):
+            makers, is_setting = [makers[-1], Fixed(np.ones(())), Fixed(np.zeros(()))], True
+    if node.op == _WITH_DEFAULT:
+        makers = makers if is_setting else makers[:2]
+        makers, is_setting = [Default(), *makers] if is_single else [*makers, Default()], True
+    names = (name, f"{link.source.node}:{link.source.port}", link.label)
+    return Input(tuple(dict.fromkeys(names)), dtype, dims, tuple(makers), is_setting)
+
+
+def _stated_dims(graph: Graph, edge: Edge) -> Dims:
+    node = graph.main.nodes.get(edge.node)
+    if node is None:
+        return None
+    found = [graph.placeholder_shape(node)] if node.op in PLACEHOLDER_OPS else []
+    for key in ("_output_shapes", "output_shapes", "shapes"):
+        if node.has(key) and edge.port < len(shapes := node.attr(key).list.shape):
+            found.append(dims_of(shapes[edge.port]))
+    return _most_exact(*found)
+
+
+def _most_exact(*candidates: Dims) -> Dims:
+    """The first that has a rank, with its unknown dims taken from the others."""
+    first, *others = [dims for dims in candidates if dims is not None] or [None]
+    if first is None:
+        return None
+    alike = [dims for dims in (first, *others) if dims is not None and len(dims) == len(first)]
+    return tuple(next((n for n in sizes if n >= 0), -1) for sizes in zip(*alike, strict=True))
+
+
+def _within_size(spec: Input) -> Input:
+    size = np.prod([float(abs(each)) for each in spec.dims or ()]) * spec.dtype.numpy.itemsize
+    if size > _MAX_INPUT_BYTES:
+        raise UnverifiedError(
+            f"The input {spec.name!r} has the shape {list(spec.dims or ())}, which would take more "
+            "than 1 GiB. Cut the graph at a smaller tensor with `inputs`."
+        )
+    return spec

@@ -1,0 +1,54 @@
+"""Finds the values behind a model's last decisions, where a fault shows that an output would hide.
+
+A softmax that is sure, an argmax, and a detector that finds nothing in noise all return the same
+for very different inputs.
+"""
+
+from graphwright.graph.node import Edge
+from graphwright.verify.flat import Flat, Site, Value
+
+_DECISION_OPS = frozenset(
+    {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "TopKV2", "Sign", "Round"}
+    | {"Greater", "GreaterEqual", "Less", "LessEqual", "CTCGreedyDecoder", "CTCBeamSearchDecoder"}
+    | {"NonMaxSuppression", "CombinedNonMaxSuppression"}
+    | {f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)}
+)
+_LAYER_MARKS = ("Conv", "MatMul", "Einsum")
+_MAX_PROBES = 16
+
+
+def pair_probes(
+    source: Flat, source_outputs: list[Edge], output: Flat, output_outputs: list[Edge]
+) -> dict[str, tuple[Value, Value]]:
+    """By label, the same value in the source and in the output."""
+    ours, theirs = _decisions(source, source_outputs), _decisions(output, output_outputs)
+    pairs = [(site, theirs[key]) for key, site in ours.items() if key in theirs]
+    # A rewrite may have renamed one, or moved it into a function.
+    left = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
+    if len(left[0]) == len(left[1]) == 1 and left[0][0][0] == left[1][0][0]:
+        pairs.append((ours[left[0][0]], theirs[left[1][0]]))
+    probes = {}
+    for site, twin in pairs:
+        operands = zip(source.inputs[site], output.inputs[twin], strict=False)
+        for position, (value, other) in enumerate(operands):
+            if _is_computed_float(source, value) and output.can_fetch(other):
+                probes[f"input {position} of {'/'.join(site)!r}"] = value, other
+    return dict(list(probes.items())[:_MAX_PROBES])
+
+
+def _decisions(flat: Flat, outputs: list[Edge]) -> dict[tuple[str, str], Site]:
+    """By op and name, those that come after the last layers."""
+
+    def is_after_layers(value: Value) -> bool:
+        return not any(mark in flat.nodes[value.site].op for mark in _LAYER_MARKS)
+
+    return {
+        (op, "/".join(value.site)): value.site
+        for value in flat.before(map(flat.resolve, outputs), is_after_layers)
+        if (op := flat.nodes[value.site].op) in _DECISION_OPS
+    }
+
+
+def _is_computed_float(flat: Flat, value: Value) -> bool:
+    dtype = flat.dtype(value) if flat.can_fetch(value) else None
+    return dtype is not None and dtype.kind == "float" and flat.origin(value).op != "Const"

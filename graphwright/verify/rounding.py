@@ -1,0 +1,68 @@
+"""Measures how far rounding alone moves the source's results, so that it is not taken for a fault.
+
+Folding a batch norm reorders arithmetic. Most models shrug that off, but one that quantises, breaks
+a tie or amplifies small errors does not, and then a gap says nothing about the rewrite.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from graphwright.graph.dtypes import Array, dtype_for
+from graphwright.verify.compare import Gap, Tolerances, is_float
+from graphwright.verify.limits import Limits
+from graphwright.verify.runnable.program import Feeds, Program, Results
+from graphwright.verify.session import RunError
+from graphwright.verify.trials import Trial
+
+_NUDGES = 2
+_RANDOM_NUDGES = 8
+_ULPS = 2
+_MARGIN = 4
+
+
+def nudged_results(
+    limits: Limits, program: Program, trials: Sequence[Trial]
+) -> list[list[Results]]:
+    """For each trial, the results with every weight and input off by a unit or two of rounding."""
+    found: list[list[Results]] = [[] for _ in trials]
+    for seed in range(_RANDOM_NUDGES if program.is_random else _NUDGES):
+        generator = np.random.default_rng(seed)
+        nudged = replace(
+            program, held=_nudged(program.held, generator), start=_nudged(program.start, generator)
+        )
+        feeds = [[_nudged(step, generator) for step in trial.steps] for trial in trials]
+        for results, outcome in zip(found, limits.replay(nudged, feeds), strict=True):
+            if not isinstance(outcome, RunError):
+                results.append(outcome)
+    return found
+
+
+def _nudged(values: Feeds, generator: np.random.Generator) -> Feeds:
+    return {name: _nudge(value, generator) for name, value in values.items()}
+
+
+def _nudge(value: Array, generator: np.random.Generator) -> Array:
+    """Scalars and whole numbers stay, because they are often rates, sizes or indices."""
+    if value.size < 2 or dtype_for(value).kind != "float" or value.dtype.itemsize < 2:
+        return value
+    step = float(ml_dtypes.finfo(value.dtype).eps) * _ULPS
+    with np.errstate(all="ignore"):
+        moved = (value * generator.uniform(1 - step, 1 + step, value.shape)).astype(value.dtype)
+        return np.where(value == np.round(value), value, moved)
+
+
+def is_rounding(gap: Gap, expected: Array, nudged: Sequence[Array]) -> bool:
+    """Whether the source's own results move about as far as the output's are from them."""
+    for value in nudged:
+        own = Tolerances().gap(expected, value)
+        if value.shape != expected.shape:
+            return True
+        if is_float(expected) and np.isfinite(gap.error):
+            if gap.error <= _MARGIN * own.error:
+                return True
+        elif own.problem and gap.count <= _MARGIN * own.count:
+            return True
+    return False

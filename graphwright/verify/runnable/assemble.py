@@ -1,0 +1,154 @@
+"""Writes a draft out as a program. Nothing reaches TensorFlow by any other way."""
+
+import zlib
+from collections.abc import Collection, Mapping
+
+from graphwright.graph.blob import join
+from graphwright.graph.body import Body
+from graphwright.graph.effects import SWITCH_OPS, is_random, with_functions, writes_variable
+from graphwright.graph.model import Graph
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.walks import upstream
+from graphwright.verify.flat import Value
+from graphwright.verify.runnable.draft import Draft
+from graphwright.verify.runnable.nodes import add, add_placeholder, put, tensor_name
+from graphwright.verify.runnable.program import Feeds, Program, Variable
+from graphwright.verify.runnable.safety import functions_for, refuse_unsafe
+from graphwright.verify.runnable.taps import expose, survive_deadness
+
+# A larger constant is fed, which spares the five or so copies that importing it makes.
+_HELD_BYTES = 1 << 20
+_STATEFUL_STEPS = 3
+_MAX_STEPS = 65
+_SHAPE_ATTRS = ("_output_shapes", "_input_shapes")
+_TABLE_WRITERS = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport", "InitializeTable")
+
+
+def assemble(
+    draft: Draft,
+    taps: Mapping[str, Value] | None = None,
+    *,
+    holds_all_weights: bool = False,
+    seeded: bool = False,
+) -> Program:
+    """`taps` are fetched beside the outputs. Unless `seeded`, no random op repeats itself."""
+    graph, cone, taps = draft.graph.copy(), draft.cone, taps or {}
+    main = graph.main
+    edges = {label: edge for label, edge in draft.outputs.items() if not edge.is_control}
+    edges.update(zip(taps, expose(graph, main, list(taps.values())), strict=True))
+    branches = any(node.op in SWITCH_OPS for node in cone.nodes.values())
+    fetches = {label: _fetch(main, edge, branches) for label, edge in edges.items()}
+    variables = {node.name: _variable(main, node) for node in cone.variables}
+    held = {tensor_name(edge): value for edge, value in draft.held.items()}
+    held |= _hold_weights(main, cone.nodes.values(), 0 if holds_all_weights else _HELD_BYTES)
+    names = [edge.node for edge in draft.roots()] + cone.setup
+    names += [tensors[0] for tensors in fetches.values()]
+    names += [name for each in variables.values() for name in (each.assign, each.read)]
+    nodes = upstream(main, names)
+    refuse_unsafe(draft.role, graph, nodes.values(), draft.pinned)
+
+    ops = {node.op for _, node in with_functions(draft.graph, cone.nodes.values())}
+    setup = upstream(main, cone.setup).values()
+    setup_ops = {node.op for _, node in with_functions(graph, setup)}
+    writes_tables = any(op.startswith(_TABLE_WRITERS) for op in ops)
+    writes_state = writes_tables or any(map(writes_variable, ops))
+    lengths = [memory.length + 1 for memory in draft.memories]
+    return Program(
+        graph_def=_graph_def(graph, nodes, seeded),
+        feeds={name: tensor_name(edge) for name, edge in draft.feeds.items() if edge.node in nodes},
+        fetches=fetches,
+        targets=[edge.node for edge in draft.outputs.values() if edge.is_control],
+        held={name: value for name, value in held.items() if Edge.parse(name).node in nodes},
+        variables=variables,
+        setup=cone.setup,
+        carried=[(tensor_name(each.fed), tensor_name(each.fetched)) for each in draft.memories],
+        steps=min(max([_STATEFUL_STEPS if writes_state else 1, *lengths]), _MAX_STEPS),
+        is_random=any(map(_takes_a_seed, ops | setup_ops)),
+        writes_state=writes_state,
+        needs_new_session=writes_tables
+        or any(map(is_random, setup_ops))
+        or (writes_state and any(map(writes_variable, setup_ops))),
+        order={site[-1]: index for index, site in enumerate(draft.flat.nodes)},
+    )
+
+
+def _takes_a_seed(op: str) -> bool:
+    definition = op_definition(op)
+    return definition is not None and any(attr.name == "seed2" for attr in definition.attr)
+
+
+def _fetch(main: Body, edge: Edge, branches: bool) -> tuple[str, ...]:
+    if branches and (dtype := main.dtype(edge)):
+        merge = survive_deadness(main, edge, dtype)
+        return tensor_name(merge), tensor_name(Edge(merge.node, 1))
+    return (tensor_name(edge),)
+
+
+def _variable(main: Body, node: Node) -> Variable:
+    dtype, handle = node.get_type("dtype"), Edge(node.name)
+    fed, name = add_placeholder(main, f"{node.name}/start", dtype), f"{node.name}/reset"
+    if node.op == "VarHandleOp":
+        assign = add(main, name, "AssignVariableOp", [handle, fed], dtype=dtype)
+        read = add(main, f"{node.name}/end", "ReadVariableOp", [handle], dtype=dtype)
+    else:
+        assign = add(main, name, "Assign", [handle, fed], T=dtype, validate_shape=False)
+        read = handle
+    return Variable(tensor_name(fed), assign.node, tensor_name(read))
+
+
+def _hold_weights(main: Body, nodes: Collection[Node], least_bytes: int) -> Feeds:
+    held = {}
+    for node in nodes:
+        size = len(node.raw) + (node.payload.size if node.payload else 0)
+        if node.op == "Const" and not node.inputs and size >= least_bytes:
+            tensor = node.get_tensor()
+            # A few stored values can stand for gigabytes.
+            if tensor.dtype.kind == "float" and 1 < tensor.size <= size:
+                shape = message_class("AttrValue")(shape=node.attr("value").tensor.tensor_shape)
+                fed = put(main, node.name, "Placeholder", dtype=tensor.dtype, shape=shape)
+                held[tensor_name(fed)] = tensor.array()
+    return held
+
+
+def _graph_def(graph: Graph, nodes: Mapping[str, Node], seeded: bool) -> bytes:
+    message = message_class("GraphDef")()
+    message.versions.producer = graph.producer
+    for name, node in graph.main.nodes.items():
+        if name in nodes:
+            _write_node(message.node.add(), node, seeded)
+    functions = functions_for(graph, nodes.values())
+    for body in functions.values():
+        function = message.library.function.add()
+        function.CopyFrom(body.header)
+        _drop_hints(function.attr)
+        for node in body:
+            _write_node(function.node_def.add(), node, seeded)
+    pairs = message_class("FunctionDefLibrary").FromString(graph.gradients).gradient
+    message.library.gradient.extend(
+        pair for pair in pairs if {pair.function_name, pair.gradient_func} <= functions.keys()
+    )
+    serialised: bytes = message.SerializeToString()
+    return serialised
+
+
+def _write_node(message: Message, node: Node, seeded: bool) -> None:
+    message.MergeFromString(join(node.pieces()) if node.payload else node.raw)
+    message.ClearField("device")
+    _drop_hints(message.attr)
+    if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+        # A call brings its own session options, under which Grappler would rewrite its function.
+        options = message_class("ConfigProto")()
+        options.graph_options.rewrite_options.disable_meta_optimizer = True
+        options.graph_options.optimizer_options.opt_level = -1
+        message.attr["config_proto"].s = options.SerializeToString()
+        message.attr["config"].s = message.attr["executor_type"].s = b""
+    elif is_random(node.op) and _takes_a_seed(node.op):
+        message.attr["seed"].i = 1 + zlib.crc32(node.name.encode()) if seeded else 0
+        message.attr["seed2"].i = 0
+
+
+def _drop_hints(attrs: Message) -> None:
+    """Attrs that start with an underscore choose devices, kernels and compilers."""
+    for key in [key for key in attrs if key.startswith("_") and key not in _SHAPE_ATTRS]:
+        del attrs[key]

@@ -1,0 +1,115 @@
+"""One side of one entry point, on a copy of its graph that is cut where it will be fed."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from graphwright.errors import ModelError
+from graphwright.graph.attrs import Shape
+from graphwright.graph.dtypes import STRING, Array, DType
+from graphwright.graph.interface import assets
+from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import upstream
+from graphwright.verify.cone import cone_of
+from graphwright.verify.entries import Side
+from graphwright.verify.flat import Flat
+from graphwright.verify.runnable.frozen_writers import disarm_frozen_writers
+from graphwright.verify.runnable.nodes import add_placeholder, put
+from graphwright.verify.runnable.safety import Pinned, pin_asset_readers, unsafe_nodes
+from graphwright.verify.runnable.svdf import Memory
+
+
+class Draft:
+    """Cut and hold tensors, then `close`, which finds what the outputs need.
+
+    `feeds` has each input's placeholder, and `held` the value of each placeholder that is no input.
+    """
+
+    def __init__(self, role: str, side: Side, outputs: Mapping[str, Edge]) -> None:
+        self.role = role
+        self.original = side
+        self.graph = side.graph.copy()
+        self.main = self.graph.main
+        self.side = Side(side.model, self.graph)
+        self.outputs = {label: self._returned(edge) for label, edge in outputs.items()}
+        self.feeds: dict[str, Edge] = {}
+        self.held: dict[Edge, Array] = {}
+        self.memories: list[Memory] = []
+        self.pinned: Pinned = {}
+        self.disarmed: list[str] = []
+
+    def _returned(self, edge: Edge) -> Edge:
+        """A graph that was dumped from inside TensorFlow ends in _Retval nodes."""
+        node = self.main[edge.node]
+        return self.main.data(node)[0] if node.op == "_Retval" and node.inputs else edge
+
+    def roots(self) -> list[Edge]:
+        return [*self.outputs.values(), *(edge for each in self.memories for edge in each[:2])]
+
+    def needed(self) -> dict[str, Node]:
+        return upstream(self.main, (edge.node for edge in self.roots()))
+
+    def cut(self, edge: Edge) -> Edge:
+        """Put a placeholder where the tensor was."""
+        node = self.main[edge.node]
+        if node.op in ("Placeholder", "PlaceholderV2"):
+            return edge
+        dtype = self.main.dtype(edge) or self._dtype_read(edge)
+        if dtype is None:
+            raise ModelError(f"the dtype of {str(edge)!r} is not known, so it cannot be fed")
+        if len(self.main.outputs(node) or ()) == 1:
+            return put(self.main, node.name, "Placeholder", dtype=dtype, shape=Shape(None))
+        fed = add_placeholder(self.main, f"{edge.node}/fed", dtype)
+        for user in self.main.consumers(edge.node):
+            edges = (fed if each == edge else each for each in self.main.edges(user))
+            self.main.store(user.name, user.changed(inputs=self.main.spell_all(edges)))
+        self.outputs = {label: fed if at == edge else at for label, at in self.outputs.items()}
+        return fed
+
+    def _dtype_read(self, edge: Edge) -> DType | None:
+        """A custom op does not say what it returns, but an op that reads it may."""
+        users = (u for u in self.main.consumers(edge.node) if self.main.edges(u)[0] == edge)
+        return next((user.get_type("T") for user in users if user.has("T")), None)
+
+    def hold(self, name: str, tensor: Tensor) -> None:
+        """Feed the node this value on every run. Its control inputs stay."""
+        fed = add_placeholder(self.main, f"{name}/held", tensor.dtype)
+        put(
+            self.main, name, "Identity", [fed, *self.main.controls(self.main[name])], T=tensor.dtype
+        )
+        self.held[fed] = tensor.array()
+
+    def unsafe_defaults(self) -> list[str]:
+        """The placeholders whose default comes from an op that is never run, such as an iterator."""
+        nodes = [node for node in self.needed().values() if node.op == "PlaceholderWithDefault"]
+        return [
+            node.name
+            for node in nodes
+            if any(unsafe_nodes(self.graph, upstream(self.main, node.inputs).values()))
+        ]
+
+    def close(self) -> None:
+        names = [edge.node for edge in self.roots()]
+        cone = cone_of(self.side, names)
+        self.pinned = pin_asset_readers(self.side, cone.setup)
+        for name, file in assets(self.graph).items():
+            if name in cone.everything:
+                # Not the real path, which is another on each side.
+                self.hold(name, Tensor.of(f"assets/{file}", STRING))
+        for node in cone.everything.values():
+            if node.op == "_Arg":
+                self.cut(Edge(node.name))
+        self.disarmed = disarm_frozen_writers(self.main, cone.everything)
+        self.cone = cone_of(self.side, names)
+
+    def placeholders(self) -> list[Node]:
+        """Those that the outputs need, in file order, less the held ones."""
+        held = {edge.node for edge in self.held}
+        found = {
+            node.name for node in self.cone.nodes.values() if node.op in PLACEHOLDER_OPS
+        } - held
+        return [node for name, node in self.main.nodes.items() if name in found]
+
+    @cached_property
+    def flat(self) -> Flat:
+        return Flat(self.graph, self.roots())

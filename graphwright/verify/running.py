@@ -1,0 +1,116 @@
+"""Runs every entry point that is not identical, and gives one verdict for them all."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from graphwright.errors import ModelError, did_you_mean
+from graphwright.graph.dtypes import Array
+from graphwright.graph.interface import Intent
+from graphwright.graph.walks import downstream
+from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.execution import Evidence, Execution
+from graphwright.verify.inputs.given import load_samples
+from graphwright.verify.options import VerifyOptions
+from graphwright.verify.pair import Pair, make_pair
+from graphwright.verify.runnable.safety import UnsafeError, unsafe_nodes
+from graphwright.verify.runnable.start import written_variables
+from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict, counted, listed
+
+
+class Call(NamedTuple):
+    """`entry` has the outputs to compare, and `entries` all that the graph has."""
+
+    source: Side
+    output: Side
+    intent: Intent
+    entry: Entry
+    entries: list[Entry]
+
+
+def run_calls(calls: list[Call], options: VerifyOptions, samples: Path | None) -> Verdict:
+    """Raises DifferenceError. A doubt about one entry point does not stop the others being run."""
+    arrays = load_samples(samples) if samples else {}
+    names: set[str] = set()
+    found: list[Evidence] = []
+    for call in calls:
+        signature = call.entry.signature if len(call.entries) > 1 else None
+        where = f"Signature {signature!r}: " if signature else ""
+        try:
+            for evidence in _run(call, options, arrays, names):
+                found.append(replace(evidence, doubt=evidence.doubt and where + evidence.doubt))
+        except DifferenceError as error:
+            raise DifferenceError(f"{where}{error}", error.max_abs_error) from None
+    doubts = [each.doubt for each in found if each.doubt]
+    if samples and names and names.isdisjoint(arrays):
+        doubts.append(
+            f"verify.samples has {listed(arrays) or 'no array'}, and the inputs are "
+            f"{listed(sorted(name for name in names if not name.endswith(':0')))}."
+        )
+    if doubts:
+        return Verdict("unverified", doubts[0])
+    notes = [note for each in found for note in each.notes]
+    notes += [
+        f"verify.feeds names {name!r}, which was not fed{did_you_mean(name, names) or '.'}"
+        for name in options.feeds
+        if name not in names
+    ]
+    trials, given = sum(each.trials for each in found), sum(each.samples for each in found)
+    detail = f"The outputs agree in {counted(trials, 'trial')}"
+    detail += f", {given} of them on samples." if given else "."
+    error = max((each.max_abs_error for each in found), default=0.0)
+    return Verdict("equivalent", " ".join([detail, *dict.fromkeys(notes)]), error)
+
+
+def _run(
+    call: Call, options: VerifyOptions, samples: dict[str, Array], names: set[str]
+) -> Iterator[Evidence]:
+    """Outputs that cannot be run are set aside, so that a fault in the rest still shows."""
+    entry = call.entry
+    opaque = [link for link in entry.outputs if _is_opaque(call.source, link)]
+    if opaque:
+        yield Evidence(
+            doubt=f"Output {opaque[0].label!r} is a handle, which cannot be compared. "
+            "Name the tensors to compare in `outputs`."
+        )
+    remaining = [link for link in entry.outputs if link not in opaque]
+    while remaining:
+        part, pair = replace(entry, outputs=tuple(remaining)), None
+        try:
+            pair = make_pair(call.source, call.output, part, call.intent, options)
+            names.update(name for each in pair.inputs for name in each.names)
+            yield Execution(pair, options, _shared_variables(call)).run(samples)
+        except UnsafeError as error:
+            yield Evidence(doubt=str(error))
+            rest = _clear_of_unsafe_ops(pair, remaining) if pair else []
+            remaining = rest if len(rest) < len(remaining) else []
+            continue
+        except UnverifiedError as error:
+            yield Evidence(doubt=str(error))
+        except ModelError as error:
+            yield Evidence(doubt=f"The source cannot be run: {error}.")
+        return
+
+
+def _is_opaque(side: Side, link: Link) -> bool:
+    dtype = side.graph.main.dtype(link.source)
+    return dtype is not None and dtype.kind == "opaque"
+
+
+def _clear_of_unsafe_ops(pair: Pair, links: list[Link]) -> list[Link]:
+    for draft in (pair.source, pair.output):
+        nodes = draft.cone.nodes.values()
+        unsafe = [node.name for node in nodes if any(unsafe_nodes(draft.graph, [node]))]
+        tainted = downstream(draft.main, unsafe)
+        links = [link for link in links if draft.outputs[link.label].node not in tainted]
+    return links
+
+
+def _shared_variables(call: Call) -> set[str] | None:
+    signatures = [entry for entry in call.entries if entry.signature is not None]
+    if len(signatures) < 2:
+        return None
+    others = [entry for entry in signatures if entry.signature != call.entry.signature]
+    names = [link.output.node for entry in others for link in entry.outputs]
+    return written_variables(call.output, names)

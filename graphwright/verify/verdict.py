@@ -1,0 +1,42 @@
+"""What verification concludes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from graphwright.errors import GraphwrightError
+
+Kind = Literal["identical", "equivalent", "different", "unverified"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`rejection` says why the output must not be published, and is None where it may be."""
+
+    kind: Kind
+    detail: str
+    max_abs_error: float | None = None
+    rejection: str | None = None
+
+
+class UnverifiedError(GraphwrightError):
+    """The check cannot be made. The message says why, and what to supply."""
+
+
+class DifferenceError(GraphwrightError):
+    """The output is shown to be wrong."""
+
+    def __init__(self, message: str, max_abs_error: float | None = None) -> None:
+        super().__init__(message)
+        self.max_abs_error = max_abs_error
+
+
+def listed(names: Iterable[str], limit: int = 3) -> str:
+    """Such as `'a', 'b', 'c' and 2 more`."""
+    names = list(names)
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
