@@ -1,5 +1,6 @@
 """The nodes of a main graph or of one function, in file order, with their edges parsed."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from typing import NamedTuple
@@ -129,7 +130,10 @@ class Body:
         label = label if ":" in label else f"{label}:0"
         labels = self._labels(name)
         if label not in labels:
-            labels.append(label)  # An unknown op's outputs are numbered as they are met.
+            # An unknown op's outputs are numbered as they are met, or as `spell` writes them.
+            stated = re.fullmatch(r"output:(\d{1,4})", label)
+            labels += [f"output:{k}" for k in range(len(labels), int(stated[1]) if stated else 0)]
+            labels.append(label)
         return Edge(name, labels.index(label))
 
     def spell(self, edge: Edge) -> str:

@@ -1,8 +1,10 @@
 """Which functions a node calls, and where a value comes from across calls."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 
 from graphwright.graph.body import Body
 from graphwright.graph.model import Graph
@@ -59,6 +61,20 @@ def reachable_functions(
             pending += [callee for node in body for callee in called(body, node)]
             pending += [gradient_of[name]] if name in gradient_of else []
     return found
+
+
+def callees_first(graph: Graph) -> list[Body]:
+    """The library's functions, each after those it calls. Any that may recurse are left out."""
+    order: TopologicalSorter[str] = TopologicalSorter()
+    for name, body in graph.functions.items():
+        order.add(name, *(callee for node in body for callee in called(body, node)))
+    with suppress(CycleError):
+        order.prepare()
+    ordered: list[str] = []
+    while ready := order.get_ready():
+        ordered += ready
+        order.done(*ready)
+    return [graph.functions[name] for name in ordered if name in graph.functions]
 
 
 @dataclass(frozen=True)

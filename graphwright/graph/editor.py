@@ -72,8 +72,8 @@ class Editor:
         if any(edge.node == node.name for edge in results):
             self._set_results(body, results, {}, reason)
 
-    def remove(self, body: Body, names: Iterable[str], reason: str) -> None:
-        """Remove nodes together. Nothing else may still use them."""
+    def remove(self, body: Body, names: Iterable[str], reason: str | Mapping[str, str]) -> None:
+        """Remove nodes together, for one reason or one each. Nothing else may still use them."""
         doomed, returned = dict.fromkeys(names), body.returned()
         for name in doomed:
             users = [user.name for user in body.consumers(name) if user.name not in doomed]
@@ -82,7 +82,7 @@ class Editor:
                 raise ModelError(f"cannot remove node {name!r}: it is still used by {used_by}")
         for name in doomed:
             self.restructured = True
-            self._set_node(body, name, None, reason)
+            self._set_node(body, name, None, reason if isinstance(reason, str) else reason[name])
 
     def set_inputs(self, body: Body, name: str, edges: Iterable[Edge], reason: str) -> None:
         """Control edges go last, once each. An edge that the node had keeps its spelling."""

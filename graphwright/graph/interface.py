@@ -13,7 +13,8 @@ from graphwright.graph.walks import sinks
 BCQ_MARK = "bcqinfo_"
 # Signatures and collections that name an op for the loader to run, and are no entry points.
 INIT_SIGNATURE = "__saved_model_init_op"
-_LOADER_SIGNATURES = (INIT_SIGNATURE, "__saved_model_train_op")
+_TRAIN_SIGNATURE = "__saved_model_train_op"
+_LOADER_SIGNATURES = (INIT_SIGNATURE, _TRAIN_SIGNATURE)
 _MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 ASSET_COLLECTION = "saved_model_assets"
 TABLE_INITIALISER_OPS = frozenset(
@@ -146,12 +147,23 @@ def fetched_nodes(graph: Graph, interface: Interface) -> list[str]:
     return [name for name in dict.fromkeys(names) if name in graph.main]
 
 
+def run_nodes(graph: Graph, interface: Interface) -> list[str]:
+    """The nodes that callers or a SavedModel's loader run, the saver aside."""
+    train = graph.signatures.get(_TRAIN_SIGNATURE)
+    training = map(producer, tensor_names(train.outputs.values())) if train else ()
+    return [*fetched_nodes(graph, interface), *init_ops(graph), *training]
+
+
+def saver_nodes(graph: Graph) -> list[str]:
+    if (saver := graph.saver) is None:
+        return []
+    names = (saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name)
+    return [name for name in map(producer, names) if name in graph.main]
+
+
 def protected_nodes(graph: Graph, interface: Interface) -> set[str]:
     """The main graph's nodes that must keep their names and their values."""
-    saver = graph.saver
-    names = {*fetched_nodes(graph, interface), *init_ops(graph), *fed_nodes(graph, interface)}
-    if saver:
-        names |= {producer(saver.save_tensor_name), producer(saver.restore_op_name)}
+    names = {*run_nodes(graph, interface), *fed_nodes(graph, interface), *saver_nodes(graph)}
     nodes = graph.main.nodes
     names.update(name for name in nodes if BCQ_MARK in name and is_bcq_constant(nodes[name]))
     return names & nodes.keys()

@@ -1,6 +1,7 @@
 """A recipe's `format`: moves a graph into another container, and refuses to lose its values."""
 
 from graphwright.errors import ModelError
+from graphwright.formats import triton
 from graphwright.graph.attrs import Dims, dims_of, write_shape
 from graphwright.graph.body import producer
 from graphwright.graph.interface import (
@@ -27,6 +28,11 @@ def container_for(format: str | None) -> Container | None:
 def graphs_kept(model: Model, target: Container) -> list[int]:
     """A GraphDef holds one graph, so it takes the MetaGraph that a server would load."""
     indexes = list(range(len(model.graphs)))
+    if target != model.container and triton.config_key(model):
+        raise ModelError(
+            "format: Triton's config names the container and the tensors of all versions, "
+            "so this model must keep its own; give it a recipe without `format`"
+        )
     if target == model.container or len(indexes) == 1:
         return indexes
     served = [index for index in indexes if model.graphs[index].tags == [_SERVE]]

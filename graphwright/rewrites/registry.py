@@ -9,7 +9,7 @@ _GROUP = "graphwright.rewrites"
 _BUILT_IN = {
     "freeze": "freeze.rewrite:Freeze",
     "prune": "prune.rewrite:Prune",
-    "freeze_variables": "freeze_variables:FreezeVariables",
+    "freeze_variables": "freeze_variables.rewrite:FreezeVariables",
     "cluster": "cluster.rewrite:Cluster",
     "fold": "fold.rewrite:Fold",
     "bcq": "bcq.rewrite:Bcq",

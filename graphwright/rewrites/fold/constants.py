@@ -1,0 +1,133 @@
+"""Makes Consts of pure ops whose inputs are all constant."""
+
+from graphwright.errors import ModelError
+from graphwright.graph.calls import may_call
+from graphwright.graph.effects import is_pure
+from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import topological
+from graphwright.rewrites.fold.site import Site
+from graphwright.verify.constants import compute_constants
+
+_REASON = "Its inputs are all constant."
+_MAX_ORIGINS = 32
+
+
+def fold_constants(site: Site, max_growth: int) -> None:
+    body, editor = site.body, site.editor
+    foldable = _foldable(site, max_growth)
+    if not foldable:
+        return
+    sources = {e.node: body[e.node] for n in foldable.values() for e in body.data(n)}
+    constants = [node for name, node in sources.items() if name not in foldable]
+    nodes = [_standalone(site, node) for node in (*constants, *foldable.values())]
+    limits = {name: size + max_growth for name, size in _freed(site, constants, foldable).items()}
+    computed = compute_constants(nodes, _wanted(site, foldable), limits, editor.graph.producer)
+    for name, reason in computed.refused.items():
+        editor.decline(body, name, reason)
+
+    controls = _inherited_controls(site, constants, foldable)
+    ports: dict[str, dict[int, Tensor]] = {}
+    for edge, array in computed.values.items():
+        ports.setdefault(edge.node, {})[edge.port] = Tensor.of(array, body.dtype(edge))
+    inputs = [edge.node for name in ports for edge in body.data(body[name])]
+    for name in (name for name in foldable if name in ports):
+        node, waits = body[name], body.spell_all(controls[name])
+        origins = list(dict.fromkeys(edge.node for edge in body.data(node)))[:_MAX_ORIGINS]
+        moves = {}
+        for port in sorted(ports[name].keys() - {0}):
+            extra = body.unique_name(f"{name}/output_{port}")
+            constant = Node.constant(extra, ports[name][port], waits, node.device)
+            editor.add(body, constant, _REASON, before=name, origins=[name])
+            moves[Edge(name, port)] = Edge(extra)
+        editor.rewire(body, moves, "Its input is now a Const.")
+        if 0 in ports[name]:
+            constant = Node.constant(name, ports[name][0], waits, node.device)
+            editor.replace(body, constant, _REASON, origins=origins)
+    site.remove_unused([*ports, *inputs], "It is folded into another constant.")
+
+
+def _foldable(site: Site, max_growth: int) -> dict[str, Node]:
+    body = site.body
+    found: dict[str, Node] = {}
+    for node in topological(body):
+        if not node.inputs or not _may_fold(node) or node.name in site.opaque:
+            continue
+        data = body.data(node)
+        if data and all(e.node in found or site.constant(e.node) for e in data):
+            outputs = body.outputs(node) or []
+            if not outputs or any(output.dtype.kind == "opaque" for output in outputs):
+                continue
+            if len(outputs) > 1 and node.name in site.protected:
+                continue
+            if all(e.node in found or _is_readable(body[e.node], max_growth) for e in data):
+                found[node.name] = node
+    return found
+
+
+def _may_fold(node: Node) -> bool:
+    """Converters look for quantisation ops on weights, so those stay."""
+    op = node.op
+    return is_pure(op) and not (may_call(op) or op in PLACEHOLDER_OPS or "quant" in op.lower())
+
+
+def _stored_bytes(node: Node) -> int:
+    return len(node.raw) + (node.payload.size if node.payload else 0)
+
+
+def _is_readable(constant: Node, max_growth: int) -> bool:
+    """One stored value can describe gigabytes."""
+    try:
+        tensor = constant.get_tensor()
+    except ModelError:
+        return False
+    return (
+        tensor.dtype.kind != "opaque" and tensor.nbytes <= 8 * _stored_bytes(constant) + max_growth
+    )
+
+
+def _standalone(site: Site, node: Node) -> Node:
+    message = node.message()
+    message.input[:] = map(str, site.body.data(node))
+    message.ClearField("device")
+    for key in [key for key in message.attr if key.startswith("_")]:
+        del message.attr[key]
+    return Node.of(message, node.payload)
+
+
+def _freed(site: Site, constants: list[Node], foldable: dict[str, Node]) -> dict[str, int]:
+    """For each node, the most bytes that folding it can take out of the graph."""
+    body, freed = site.body, {}
+    for node in constants:
+        stays = body.consumer_count(node.name) > 1 or node.name in site.protected
+        freed[node.name] = 0 if stays else _stored_bytes(node)
+    total = sum(freed.values())
+    for name, node in foldable.items():
+        freed[name] = min(total, sum(freed[each] for each in {e.node for e in body.data(node)}))
+    return {name: freed[name] for name in foldable}
+
+
+def _wanted(site: Site, foldable: dict[str, Node]) -> set[Edge]:
+    """The outputs that the rest of the graph uses. A node that is waited for must stay too."""
+    body = site.body
+    used = [
+        edge
+        for node in body
+        for edge in (body.controls(node) if node.name in foldable else body.edges(node))
+    ]
+    used += [*body.results(), *map(Edge, site.protected)]
+    if body.header is not None:
+        used += map(Edge, body.header.control_ret.values())
+    return {Edge(edge.node, max(edge.port, 0)) for edge in used if edge.node in foldable}
+
+
+def _inherited_controls(
+    site: Site, constants: list[Node], foldable: dict[str, Node]
+) -> dict[str, list[Edge]]:
+    """A control edge is all that ties a Const to its branch or its loop."""
+    body = site.body
+    controls = {node.name: body.controls(node) for node in constants}
+    for name, node in foldable.items():
+        inherited = (control for edge in body.data(node) for control in controls[edge.node])
+        controls[name] = list(dict.fromkeys([*body.controls(node), *inherited]))
+    return controls

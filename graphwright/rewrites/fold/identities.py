@@ -1,0 +1,56 @@
+"""Bypasses Identity nodes, and drops control edges that order nothing."""
+
+from graphwright.graph.body import producer
+from graphwright.graph.effects import FLOW_OPS
+from graphwright.graph.node import CONTROL, Edge
+from graphwright.graph.walks import topological
+from graphwright.rewrites.fold.site import Site
+from graphwright.rewrites.surgery.shortcuts import Shortcut, take_shortcuts
+
+_REASON = "It only passes its input on."
+
+
+def remove_identities(site: Site) -> None:
+    body = site.body
+    drop_idle_controls(site)
+    _see_through_lists(site)
+    results = {edge.node for edge in body.results()}
+    shortcuts = {
+        node.name: Shortcut(body.data(node)[0], body.controls(node), _REASON)
+        for node in topological(body)
+        if node.op == "Identity" and node.name not in site.opaque and body.data(node)
+    }
+    take_shortcuts(site.editor, body, shortcuts, site.protected | results, site.is_inert)
+
+
+def _see_through_lists(site: Site) -> None:
+    body = site.body
+    if any(node.op in FLOW_OPS for node in body.nodes.values()):
+        return  # One dead input makes all of an IdentityN's outputs dead.
+    lists = [
+        node
+        for node in topological(body)
+        if node.op == "IdentityN" and node.name not in site.opaque and not body.controls(node)
+    ]
+    for name in (node.name for node in lists):
+        sources = body.data(body[name])
+        site.editor.rewire(body, {Edge(name, at): e for at, e in enumerate(sources)}, _REASON)
+    site.remove_unused((node.name for node in lists), _REASON)
+
+
+def drop_idle_controls(site: Site) -> None:
+    """Waiting for a constant, such as the read of a frozen variable, orders nothing."""
+    body = site.body
+    if not any(node.inputs and node.inputs[-1][0] == "^" for node in body.nodes.values()):
+        return
+    idle: set[str] = set()
+    for node in topological(body):
+        harmless = node.op in ("Const", "NoOp", "Identity") and node.name not in site.opaque
+        if harmless and idle.issuperset(map(producer, node.inputs)):
+            idle.add(node.name)
+    waited_for = [edge for node in body for edge in body.controls(node) if edge.node in idle] + [
+        Edge(name, CONTROL) for name in sorted(body.returned() & idle)
+    ]
+    reason = "A control edge from a constant orders nothing."
+    site.editor.rewire(body, dict.fromkeys(waited_for), reason)
+    site.remove_unused((edge.node for edge in waited_for), reason)

@@ -1,0 +1,1 @@
+from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables as FreezeVariables

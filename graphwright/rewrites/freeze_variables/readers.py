@@ -1,0 +1,132 @@
+"""Turns the ops that took a variable's handle into ops that take its value."""
+
+from collections.abc import Collection, Mapping
+
+from graphwright.graph.attrs import Shape, dims_of, write_shape
+from graphwright.graph.body import Body
+from graphwright.graph.calls import WHILE_OPS, bindings
+from graphwright.graph.dtypes import INT32, dtype_of
+from graphwright.graph.editor import Editor
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import Message
+from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import topological
+from graphwright.rewrites.freeze_variables.uses import PASSING, READING_OPS, passed_on, takes_handle
+from graphwright.rewrites.surgery.library import Library, header_of
+from graphwright.rewrites.surgery.shortcuts import waiting_for
+
+_REASON = "It takes a frozen variable's value, where it took the variable."
+
+Values = dict[Edge, Tensor]
+
+
+def read_values(
+    library: Library, values: Values, resources: Collection[Edge], live: Collection[str]
+) -> None:
+    """`values` are the main graph's edges that were variables, and `resources` the handles."""
+    main = library.editor.graph.main
+    resources = set(resources)
+    pending = [(main, values)]
+    for body, frozen in pending:
+        for name in [
+            node.name for node in topological(body) if body is not main or node.name in live
+        ]:
+            node = body[name]
+            taken = {
+                at: frozen[edge]
+                for at, edge in enumerate(body.data(node))
+                if edge in frozen and takes_handle(node, at, body is not main or edge in resources)
+            }
+            for at, value in taken.items():
+                onward = passed_on(body, node, at) or []
+                frozen.update(dict.fromkeys(onward, value))
+                if body is main and body.data(node)[at] in resources:
+                    resources.update(onward)
+            if taken:
+                pending += _convert(library, body, node, taken)
+        if body is not main:
+            _retype_results(library.editor, body, frozen)
+
+
+def _convert(
+    library: Library, body: Body, node: Node, taken: Mapping[int, Tensor]
+) -> list[tuple[Body, Values]]:
+    editor = library.editor
+    if node.op in READING_OPS:
+        editor.replace(body, _reader(editor, body, node, taken[0]), _REASON)
+        return []
+    attrs: dict[str, object] = {"_output_shapes": None, "_read_only_resource_inputs": None}
+    if node.op in PASSING:
+        changed = node.changed(op=PASSING[node.op], attrs={**attrs, "T": taken[0].dtype})
+        editor.replace(body, changed, _REASON)
+        return []
+    calls = bindings(body, node) or []
+    first = calls[0].first_input if calls else 0
+    arguments = {at - first: value for at, value in taken.items()}
+    for key in ("T", "Tin"):
+        if node.has(key):
+            types = enumerate(node.get_list(key, "type"))
+            attrs[key] = [
+                arguments[at].dtype if at in arguments else dtype_of(t) for at, t in types
+            ]
+    if node.op in WHILE_OPS and (shapes := node.get_list("output_shapes", "shape")):
+        attrs["output_shapes"] = [
+            Shape(arguments[at].shape if at in arguments else dims_of(shape))
+            for at, shape in enumerate(shapes)
+        ]
+    editor.replace(body, node.changed(attrs=attrs), _REASON)
+    functions = [library.own(body, node.name, binding, _REASON) for binding in calls]
+    return [(function, _retype_arguments(editor, function, arguments)) for function in functions]
+
+
+def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Tensor]) -> Values:
+    header = header_of(function)
+    shapes = header.attr["_input_shapes"].list.shape if "_input_shapes" in header.attr else []
+    for at, value in arguments.items():
+        _retype(header.signature.input_arg[at], value)
+        header.arg_attr.pop(at, None)
+        header.resource_arg_unique_id.pop(at, None)
+        if at < len(shapes):
+            write_shape(shapes[at], value.shape)
+    editor.set_function(header, _REASON)
+    names = function.arguments
+    return {Edge(names[at]): value for at, value in arguments.items()}
+
+
+def _retype_results(editor: Editor, function: Body, frozen: Values) -> None:
+    header = header_of(function)
+    for result, edge in zip(header.signature.output_arg, function.results(), strict=True):
+        if edge in frozen:
+            _retype(result, frozen[edge])
+    editor.set_function(header, _REASON)
+
+
+def _retype(argument: Message, value: Tensor) -> None:
+    argument.type = value.dtype.enum
+    argument.ClearField("handle_data")
+    argument.ClearField("experimental_full_type")
+
+
+def _reader(editor: Editor, body: Body, node: Node, value: Tensor) -> Node:
+    edges, data = body.edges(node), body.data(node)
+    attrs: dict[str, object]
+    if node.op in ("VarIsInitializedOp", "IsVariableInitialized"):
+        controls = body.spell_all([*waiting_for(editor, body, data[0]), *body.controls(node)])
+        return Node.constant(node.name, Tensor.of(True), controls, node.device)
+    if node.op == "ResourceGather":
+        batch_dims = node.get_int("batch_dims")
+        waits = body.spell_all(waiting_for(editor, body, data[0]))
+        axis = Node.constant(
+            body.unique_name(f"{node.name}/axis"), Tensor.of(batch_dims, INT32), waits
+        )
+        editor.add(body, axis, _REASON, before=node.name, origins=[node.name])
+        op, edges = "GatherV2", [*edges, Edge(axis.name)]
+        attrs = {"Tparams": value.dtype, "Tindices": node.attr("Tindices"), "Taxis": INT32}
+        attrs["batch_dims"] = batch_dims or None
+    elif node.op == "ResourceGatherNd":
+        op, attrs = "GatherNd", {"Tparams": value.dtype, "Tindices": node.attr("Tindices")}
+    elif node.op == "VariableShape":
+        op, attrs = "Shape", {"T": value.dtype, "out_type": node.attr("out_type")}
+    else:
+        op, attrs = "Identity", {"T": value.dtype}
+    return Node.build(node.name, op, body.spell_all(edges), attrs, node.device)

@@ -1,0 +1,78 @@
+"""Follows a variable's handle to every op that takes it, through branches, loops and calls."""
+
+from collections.abc import Collection
+
+from graphwright.graph.body import Body
+from graphwright.graph.calls import WHILE_OPS, bindings
+from graphwright.graph.effects import writes_variable
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import op_definition
+from graphwright.rewrites.surgery.library import (
+    VARIABLE_READ_OPS,
+    Library,
+    is_loop_invariant,
+    returned_values,
+)
+
+# Ops that pass a handle on, and the op that does the same for a value.
+PASSING = {
+    "Identity": "Identity",
+    "Switch": "Switch",
+    "Enter": "Enter",
+    "RefIdentity": "Identity",
+    "RefSwitch": "Switch",
+    "RefEnter": "Enter",
+}
+READING_OPS = VARIABLE_READ_OPS | {"IsVariableInitialized", "DisableCopyOnRead"}
+
+
+def takes_handle(node: Node, position: int, is_resource: bool) -> bool:
+    """Otherwise it takes a reference variable's value, and a Const will do as well."""
+    if is_resource:
+        return True
+    definition = op_definition(node.op)
+    arguments = definition.input_arg if definition else []
+    return bool(arguments) and bool(arguments[min(position, len(arguments) - 1)].is_ref)
+
+
+def passed_on(body: Body, node: Node, position: int) -> list[Edge] | None:
+    """The node's outputs that are the handle again, or None if it is not such a node."""
+    if node.op == "IdentityN" or node.op in WHILE_OPS:
+        return [Edge(node.name, position)]
+    if node.op in PASSING:
+        return [Edge(node.name, port) for port in range(len(body.outputs(node) or ()))]
+    return None
+
+
+def obstacle(library: Library, variable: Node, live: Collection[str]) -> str | None:
+    """Why the variable cannot be a Const, as the end of a sentence."""
+    main = library.editor.graph.main
+    is_resource = variable.op == "VarHandleOp"
+    pending, seen = [(main, Edge(variable.name))], set()
+    for body, handle in pending:
+        if (body, handle) in seen:
+            continue
+        seen.add((body, handle))
+        for node in body.consumers(handle.node):
+            if body is main and node.name not in live:
+                continue
+            for at in (at for at, edge in enumerate(body.data(node)) if edge == handle):
+                if node.op in READING_OPS or not takes_handle(node, at, is_resource):
+                    continue
+                calls, onward = bindings(body, node), passed_on(body, node, at)
+                if calls is None and onward is None:
+                    does = "writes it" if writes_variable(node.op) else "needs a variable"
+                    return f"the {node.op} {node.name!r} on the path to the outputs {does}"
+                pending += [(body, edge) for edge in onward or ()]
+                for binding in calls or ():
+                    function = binding.function
+                    if function.header.signature.attr or function.name in library.recursive:
+                        return f"it is passed to the generic or recursive {function.name!r}"
+                    inner = Edge(function.arguments[at - binding.first_input])
+                    if node.op in WHILE_OPS:
+                        if not is_loop_invariant(body, node, at):
+                            return f"the loop {node.name!r} swaps it for another"
+                    elif inner in returned_values(function):
+                        return f"function {function.name!r} returns it"
+                    pending.append((function, inner))
+    return None

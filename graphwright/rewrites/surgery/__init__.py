@@ -1,0 +1,1 @@
+"""Edits that prune, fold and freeze_variables share."""
