@@ -51,7 +51,7 @@ class Job:
 
     @property
     def size(self) -> int:
-        return sum(entry.size for entry in self.found.entries)
+        return self.found.size
 
     @property
     def fingerprint(self) -> str:

@@ -24,7 +24,7 @@ from graphwright.pipeline.sources import model_uri
 from graphwright.storage.locations import is_s3, open_store
 from graphwright.storage.store import Entry
 
-__all__ = ["Job", "Plan", "plan_repository"]
+__all__ = ["Job", "Plan", "list_source", "plan_repository", "require_source"]
 
 # Up to this many named models are looked up one by one, and more by listing everything.
 _FEW_MODELS = 16
@@ -113,10 +113,14 @@ def _list(
     return discovery, (commits, entries)
 
 
-def list_source(source: str) -> list[Entry]:
+def require_source(source: str) -> None:
     """A missing folder, such as a volume that is not mounted, must not pass for an empty one."""
     if not is_s3(source) and not Path(source).is_dir():
         raise ConfigError(f"the source {source} is not a folder")
+
+
+def list_source(source: str) -> list[Entry]:
+    require_source(source)
     return open_store(source).list()
 
 

@@ -55,6 +55,10 @@ class Found:
         return self.layout.problem
 
     @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
+    @property
     def identity(self) -> list[tuple[str, str]]:
         return sorted((entry.key, entry.token) for entry in self.entries)
 

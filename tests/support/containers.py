@@ -27,7 +27,7 @@ def graph_def(w=2.0, *, scale="scale"):
     return graph(
         placeholder("x", [2]),
         placeholder(scale, []),
-        const("w", [w, w + 1]),
+        const("w", [w, w + 1], dtype=tf.float32),
         node("bias", "Const", dtype=tf.float32, value=tf.make_tensor_proto(0.5, shape=[2])),
         node("scaled", "Mul", "x", scale),
         node("weighted", "Mul", "scaled", "w"),

@@ -103,3 +103,10 @@ def write_tree(folder, files):
         (folder / key).parent.mkdir(parents=True, exist_ok=True)
         (folder / key).write_bytes(content)
     return folder
+
+
+def run_file(path):
+    """A pass over each repository of a pipeline file."""
+    pipeline, run = load_pipeline(path), Run(uuid.uuid4().hex)
+    plans = [plan_repository(pipeline, repository) for repository in pipeline.repositories]
+    return [Pass(plan, [process(job, run) for job in plan.jobs]) for plan in plans]

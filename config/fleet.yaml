@@ -1,0 +1,37 @@
+# yaml-language-server: $schema=pipeline.schema.json
+# Several repositories in S3, published every night and whenever a model is uploaded.
+
+audit: s3://ml/audit
+
+recipes:
+  inference: recipes/inference.yaml
+  frozen: recipes/frozen.yaml
+  converter: recipes/converter.yaml
+
+repositories:
+  - name: serving                      # TensorFlow Serving and Triton layouts
+    source: s3://ml/raw/serving
+    destination: s3://ml/ready/serving
+    recipe: inference
+    exclude: ["scratch/**"]
+    overrides:                         # the first match wins
+      - match: "vad/*.pb"
+        freeze: {values: {scale: 1.0}}
+        verify: {mode: required}
+
+  - name: training                     # the latest checkpoint of each series, as one frozen graph
+    source: s3://ml/raw/training
+    destination: s3://ml/ready/training
+    recipe: frozen
+    overrides:
+      - {match: "*.meta", outputs: [y]}
+
+  - name: devices                      # graphs on their way to an on-device converter
+    source: s3://ml/raw/devices
+    destination: s3://ml/ready/devices
+    recipe: converter
+    include: ["*.bytes"]
+
+nightly: {cron: "30 2 * * *", timezone: UTC}
+uploads: {poll_seconds: 30}
+workers: {count: 2, timeout_seconds: 600, memory_limit_mib: 8192}

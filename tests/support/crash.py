@@ -1,0 +1,61 @@
+"""Runs a pipeline in a process that kills itself part of the way through."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+
+from graphwright.storage import s3
+from graphwright.storage.local import LocalStore
+
+# Forked from a process that has done the imports, each run starts in milliseconds.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        "graphwright.audit.parquet",
+        "graphwright.pipeline.plan",
+        "graphwright.pipeline.process",
+        "graphwright.storage.s3",
+        "pytest",
+        "ruamel.yaml",
+    ]
+)
+
+
+def run_until(site, step, part_bytes=s3.PART_BYTES):
+    """Whether the run was killed. It dies just before its change number `step` to any store."""
+    child = _CONTEXT.Process(target=_run, args=(site, step, part_bytes, dict(os.environ)))
+    child.start()
+    child.join(240)
+    assert child.exitcode in (0, -signal.SIGKILL)
+    return bool(child.exitcode)
+
+
+def _run(site, step, part_bytes, environment):
+    os.environ.update(environment)
+    tempfile.tempdir = None
+    s3.PART_BYTES = part_bytes
+    steps, lock = iter(range(step)), threading.Lock()
+
+    def take_step():
+        with lock:
+            if next(steps, None) is None:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def counted(change):
+        def method(*arguments):
+            take_step()
+            return change(*arguments)
+
+        return method
+
+    def on_request(request, **_):
+        if request.method not in ("GET", "HEAD"):
+            take_step()
+
+    LocalStore._rename = counted(LocalStore._rename)
+    LocalStore.delete = counted(LocalStore.delete)
+    if site.root.startswith("s3://"):
+        s3.connect()[1].meta.events.register("before-send.s3", on_request)
+    assert not site.run().errors
