@@ -6,7 +6,7 @@ from graphwright.graph.interface import default_interface
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Node
 from graphwright.graph.variables import VARIABLE_OPS
-from graphwright.graph.walks import topological
+from graphwright.graph.walks import topological, upstream
 
 _LAYER_OPS = frozenset(
     {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "Conv2D", "Conv3D"}
@@ -60,14 +60,14 @@ def _predictions(graph: Graph) -> list[str]:
     forward = {n: computing[n] for n in _reached(body, computing, features) if n not in judging}
     earlier = _before_layers(forward)
     if last := {n for n, node in forward.items() if node.op in _LAYER_OPS and n not in earlier}:
-        forward = _reached(body, forward, last)
+        forward = _reached(body, forward, last.intersection(upstream(body, judging)) or last)
     ends, judged, upstream_of_end = [], set(judging), set[str]()
     for name, node in reversed(forward.items()):
         consumers = body.consumers(name)
         users = [user.name for user in consumers if f"^{name}" not in user.inputs]
         if upstream_of_end.intersection(users):
             upstream_of_end.add(name)
-        elif judged.intersection(users) and node.op in _PREPARING_OPS:
+        elif judged.intersection(users) and (node.op in _PREPARING_OPS or body.controls(node)):
             judged.add(name)
         elif (judged.intersection(users) or not consumers) and node.op not in _SOURCE_OPS:
             upstream_of_end.add(name)
