@@ -9,12 +9,11 @@ from graphwright.formats.layout import Layout, Paths, defined_files, folder_of, 
 from graphwright.pipeline.recipe import Format
 
 _SUFFIXES = {"graphdef": ".pb", "graphdef_text": ".pbtxt"}
-_TRITON_SUFFIXES = {**_SUFFIXES, "graphdef": ".graphdef", "saved_model": ".savedmodel"}
 
 
 def stem_of(layout: Layout) -> str:
     """The path less its suffix, with which the model's output starts in every format."""
-    if layout.is_folder and layout.triton is None:
+    if layout.is_folder:
         return "" if layout.model == "." else layout.model
     return posixpath.splitext(layout.model)[0]
 
@@ -24,17 +23,18 @@ def output_layout(source: Layout, format: Format | None) -> Layout:
 
     Its `side` and `shared` are the files that are carried along under the same names.
     """
-    if format is None:
+    # Triton looks for a model under the name that its config gives.
+    is_kept = format == "graphdef" and source.triton is not None and not source.is_folder
+    if format is None or is_kept:
         return replace(source, problem=None)
     stem = stem_of(source)
-    suffix = (_SUFFIXES if source.triton is None else _TRITON_SUFFIXES).get(format, "")
     if format != "saved_model":
-        main = f"{stem or 'model'}{suffix}"
+        main = f"{stem or 'model'}{_SUFFIXES[format]}"
         output = Layout(main, main)
     elif source.is_folder:
         output = replace(saved_model_at(folder_of(source.main)), side=source.side)
     else:
-        output = saved_model_at(f"{stem}{suffix}/")
+        output = saved_model_at(f"{stem}/")
     return replace(output, shared=source.shared, triton=source.triton)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphwright.audit.log import AuditLog, Commit
 from graphwright.errors import ConfigError
-from graphwright.formats.layout import Layout, Paths, saved_model_at, triton_folder
+from graphwright.formats.layout import Layout, Paths, saved_model_at
 from graphwright.pipeline.config import Pipeline, Repository
 from graphwright.pipeline.discover import Discovery, survey
 from graphwright.pipeline.fingerprint import ResolvedRecipe
@@ -187,7 +187,6 @@ def _has_output(model: str, paths: Paths) -> bool:
     folder = "" if model == "." else f"{model}/"
     sources = [Layout(model, model), saved_model_at(folder)]
     sources += [saved_model_at(folder, "saved_model.pbtxt")]
-    sources += [replace(source, triton=triton_folder(model)) for source in sources]
     return any(output.main in paths for source in sources for output in possible_outputs(source))
 
 

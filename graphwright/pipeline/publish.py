@@ -41,7 +41,8 @@ class Publication:
         self._shared: dict[str, Path] = {}
         for name, path in files.items():
             (self._shared if name.startswith("../") else self._own)[self._key(name)] = path
-        for key in self._own.keys() - own_files(job.output, Paths(self._own)):
+        places = {*own_files(job.output, Paths(self._own)), *job.output.shared}
+        for key in (self._own | self._shared).keys() - places:
             raise ModelError(f"its output at {job.output.model} has no place for {key}")
 
     @property
@@ -163,13 +164,7 @@ class Publication:
         ]
 
     def _key(self, name: str) -> str:
-        output = self._job.output
-        if not name.startswith("../"):
-            return folder_of(output.main) + name
-        # With `format`, the graph file can lie deeper or shallower than the source's did.
-        while name.startswith("../"):
-            name = name.removeprefix("../")
-        return f"{output.triton}{name}"
+        return posixpath.normpath(folder_of(self._job.output.main) + name)
 
 
 def require_unchanged_source(job: Job) -> None:

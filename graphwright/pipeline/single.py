@@ -103,7 +103,7 @@ def _output(
     if main:
         names = (key.removeprefix(folder_of(source.main)) for key in usual.side)
         output = replace(output, side=tuple(folder_of(output.main) + name for name in names))
-    return root, replace(output, triton="") if triton else output
+    return root, replace(output, shared=source.shared, triton="") if triton else output
 
 
 def _is_local_folder(location: str) -> bool:

@@ -174,11 +174,12 @@ def test_where_versions_disagree_the_newest_has_the_config(local_site, order):
     assert site.plan().jobs == []
 
 
-@pytest.mark.parametrize("format", ["graphdef", "saved_model"])
-def test_a_format_keeps_tritons_names(local_site, format):
+def test_a_format_keeps_tritons_names_and_its_platform(local_site):
     local_site.upload(TRITON | {"1/model.graphdef": graph_file()}, under="t/")
-    local_site.recipe["format"] = format
+    local_site.recipe["format"] = "graphdef"
     assert local_site.run().errors == []
-    name = "model.graphdef" if format == "graphdef" else "model.savedmodel/saved_model.pb"
-    assert list(local_site.outputs()) == [f"t/1/{name}", "t/config.pbtxt", "t/labels.txt"]
-    assert local_site.plan().jobs == []
+    published = local_site.outputs()
+    assert list(published) == ["t/1/model.graphdef", "t/config.pbtxt", "t/labels.txt"]
+    local_site.recipe["format"] = "saved_model"
+    (error,) = local_site.run().errors
+    assert ("Triton" in error, local_site.outputs()) == (True, published)
