@@ -8,6 +8,7 @@ from typing import Any
 
 _MODULES = (
     "tensorflow.core.protobuf.saved_model_pb2",
+    "tensorflow.core.protobuf.config_pb2",
     "tensorflow.core.framework.variable_pb2",
     "tensorflow.core.protobuf.queue_runner_pb2",
     "tensorflow.core.example.example_pb2",

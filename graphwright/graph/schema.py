@@ -8,6 +8,7 @@ import marshal
 import os
 import subprocess
 import sys
+import zlib
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -20,12 +21,14 @@ from graphwright.errors import GraphwrightError
 
 # The classes are made at run time, so no stub describes them.
 Message = Any
+_PROGRAM = Path(__file__).with_name("extract_schema.py")
 
 
 @cache
 def _extracted() -> tuple[list[bytes], dict[str, bytes]]:
     folder = Path(os.environ.get("GRAPHWRIGHT_CACHE") or user_cache_path("graphwright"))
-    path = folder / f"tensorflow-{version('tensorflow')}.{sys.implementation.cache_tag}.schema"
+    made_by = f"{sys.implementation.cache_tag}-{zlib.crc32(_PROGRAM.read_bytes()):08x}"
+    path = folder / f"tensorflow-{version('tensorflow')}.{made_by}.schema"
     try:
         if not path.exists():
             _extract(path)
@@ -44,8 +47,7 @@ def _extract(path: Path) -> None:
         if path.exists():
             return
         partial = path.with_suffix(".partial")
-        program = Path(__file__).with_name("extract_schema.py")
-        done = subprocess.run([sys.executable, "-P", program, partial], capture_output=True)
+        done = subprocess.run([sys.executable, "-P", _PROGRAM, partial], capture_output=True)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise GraphwrightError(f"cannot import TensorFlow: {cause}")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwright.errors import ModelError
+from graphwright.graph.batch_statistics import is_batch_variance
 from graphwright.graph.body import Body
 from graphwright.graph.calls import called, callees_first
 from graphwright.graph.describe import value_json
@@ -97,7 +98,7 @@ def _training_ops(graph: Graph, interface: Interface) -> Counter[str]:
     in_function: dict[str, Counter[str]] = {}
 
     def count(body: Body, nodes: list[Node]) -> Counter[str]:
-        found = Counter(filter(None, map(_kind, nodes)))
+        found = Counter(filter(None, (_kind(body, node) for node in nodes)))
         for name in (name for node in nodes for name in called(body, node)):
             found.update(in_function.get(name, ()))
         return found
@@ -108,9 +109,9 @@ def _training_ops(graph: Graph, interface: Interface) -> Counter[str]:
     return count(graph.main, list(needed.values()))
 
 
-def _kind(node: Node) -> str | None:
+def _kind(body: Body, node: Node) -> str | None:
     if is_random(node.op) or node.op.startswith("StatelessRandomUniform"):
         return "random op"
-    if is_training_op(node):
+    if is_training_op(node) or is_batch_variance(body, node):
         return "training-mode batch norm"
     return "variable update" if writes_variable(node.op) else None
