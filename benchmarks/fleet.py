@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -59,9 +60,8 @@ def _up_to_date(scratch: Path, bucket: str) -> None:
     _upload(f"{bucket}/raw", range(MODELS, FLEET))
     path = _pipeline(scratch, f"{bucket}/raw", f"{bucket}/identical", "identical")
     seconds, report = _timed_run(path)
-    print(
-        f"{report['published']:,} more: {seconds:.1f} s, {report['published'] / seconds:.1f} a second"
-    )
+    more = report["published"]
+    print(f"{more:,} more: {seconds:.1f} s, {more / seconds:.1f} a second")
     subprocess.run(_command("audit", "compact", "--config", path), check=True, capture_output=True)
     seconds, report = _timed_run(path)
     assert report["up_to_date"] == FLEET
@@ -80,7 +80,7 @@ def _latency(scratch: Path, bucket: str) -> None:
         for number in range(UPLOADS):
             time.sleep(5)
             _upload(source, range(number, number + 1))
-            times.append(_wait(lambda key=_key(number): outputs.stat(key)))
+            times.append(_wait(partial(outputs.stat, _key(number))))
     finally:
         serve.terminate()
         serve.wait()
