@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from graphwright.audit.change_files import ChangeFiles, in_batches
 from graphwright.audit.listing import in_parallel, retrying
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import results_table
-from graphwright.audit.reader import ChangeFiles, in_batches, read_results
+from graphwright.audit.reader import read_results
 from graphwright.audit.reproduce import Fetch, Outcome, reproduce
 from graphwright.audit.rows import Result, label, seal_columns
 from graphwright.audit.schema import SEALED, SHARED

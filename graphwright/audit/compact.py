@@ -18,7 +18,14 @@ import pyarrow.parquet as pq
 from graphwright.audit import keys
 from graphwright.audit.listing import Partition, in_parallel, list_table, retrying
 from graphwright.audit.log import AuditLog
-from graphwright.audit.parquet import GROUP_ROWS, conform, open_writer, read_footer, reading
+from graphwright.audit.parquet import (
+    GROUP_ROWS,
+    conform,
+    open_file,
+    read_footer,
+    reading,
+    write_merged,
+)
 from graphwright.audit.schema import TABLES
 from graphwright.errors import StorageError
 from graphwright.storage.scratch import scratch_folder, sweep_scratch
@@ -88,9 +95,7 @@ def _merge(store: Store, table: str, day: Partition) -> None:
         )
         merged = scratch / "merged.parquet"
         try:
-            with open_writer(table, merged, absorbed) as writer:
-                for rows in _sorted_batches(table, sources):
-                    writer.write_table(rows, row_group_size=GROUP_ROWS)
+            write_merged(table, merged, _sorted_batches(table, sources), absorbed)
         except OSError as error:
             raise StorageError(f"{merged}: cannot write: {error}") from error
         # If another compaction took this generation, what it left out waits for the next.
@@ -117,7 +122,7 @@ def _locate(table: str, sources: list[_Source]) -> list[tuple[str, _Extent]]:
     extents: dict[str, _Extent] = defaultdict(lambda: _Extent([]))
     places: dict[str, tuple[Any, ...]] = {}
     for source in sources:
-        with reading(source.uri), pq.ParquetFile(source.path) as file:
+        with reading(source.uri), open_file(source.path) as file:
             _require_known_columns(table, file, source.uri)
             for index in range(file.num_row_groups):
                 names = file.read_row_group(index, _ORDER, use_threads=False)
@@ -127,7 +132,7 @@ def _locate(table: str, sources: list[_Source]) -> list[tuple[str, _Extent]]:
                 for row, count in zip(
                     firsts.to_pylist(), counted.field(1).to_pylist(), strict=True
                 ):
-                    places[row["result_id"]] = tuple(str(row.get(name) or "") for name in _ORDER)
+                    places[row["result_id"]] = tuple(str(row[name] or "") for name in _ORDER)
                     extent = extents[row["result_id"]]
                     extent.groups.append((source, index))
                     extent.rows += count
@@ -151,7 +156,7 @@ def _read_sorted(table: str, batch: dict[str, _Extent]) -> pa.Table:
     for source, index in dict.fromkeys(each for extent in batch.values() for each in extent.groups):
         with (
             reading(source.uri),
-            pq.ParquetFile(source.path, page_checksum_verification=True) as file,
+            open_file(source.path) as file,
         ):
             rows = conform(table, file.read_row_group(index, use_threads=False))
         pieces.append(rows.filter(pc.is_in(rows["result_id"], wanted)))

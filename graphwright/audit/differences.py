@@ -23,7 +23,7 @@ _COMPARED = """
                 result_before: result_id, output_before: output_sha256,
                 source_before: source_sha256, recipe_before: recipe_hash
             }, finished_at) FILTER (status = 'published') OVER earlier AS last
-        FROM log.results
+        FROM history
         WINDOW earlier AS (PARTITION BY repository, model ORDER BY finished_at, result_id
             ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     ) SEMI JOIN subjects USING (result_id)
@@ -36,13 +36,13 @@ _REPUBLISHED = """
 """
 
 _INVOLVED = """
-    SELECT result_id, model, finished_at FROM log.results
+    SELECT result_id, model, finished_at FROM history
     WHERE result_id IN (SELECT unnest([result_id, result_before]) FROM republished)
 """
 
 _DIFFERENCES = """
     WITH matched AS MATERIALIZED (
-        SELECT result_id, rewrite, count(*) AS changed FROM changes
+        SELECT result_id, rewrite, sum(count_all) AS changed FROM counts
         WHERE action NOT IN ('declined', 'warning') GROUP BY ALL
     ), found AS (
         SELECT result_id, 'new_failures' AS kind, coalesce(error, status) AS detail FROM compared
@@ -90,8 +90,11 @@ class Difference:
 
 def differences(session: Session, results: pa.Table) -> list[Difference]:
     """Compare each of these results with its model's history, whatever the session's scope."""
+    session.view("history", session.history)
     session.view("subjects", results)
     session.view("compared", session.table(_COMPARED))
     session.view("republished", session.table(_REPUBLISHED))
-    session.open_changes(session.table(_INVOLVED))
+    pieces = session.change_files.scan(session.table(_INVOLVED), ["rewrite", "action"])
+    counts = (rows.group_by(rows.column_names).aggregate([([], "count_all")]) for rows in pieces)
+    session.view("counts", pa.concat_tables(counts))
     return [Difference(**row) for row in session.rows(_DIFFERENCES)]

@@ -15,6 +15,8 @@ from graphwright.errors import StorageError, TransientError
 from graphwright.storage.store import ConflictError, Entry, Store
 
 if TYPE_CHECKING:
+    from pyarrow.parquet import FileMetaData
+
     from graphwright.audit.log import Commit
 
 T = TypeVar("T")
@@ -33,6 +35,7 @@ class Partition:
     absorbed: frozenset[str]
     small: list[Entry]
     replaced: list[Entry]
+    footer: "FileMetaData | None" = None
 
     @property
     def live(self) -> list[Entry]:
@@ -75,14 +78,15 @@ def _partition(store: Store, folder: str, entries: list[Entry]) -> Partition:
     filesystem, root = store.arrow()
     uri = store.uri(newest.key)
     with reading(uri), filesystem.open_input_file(f"{root}/{newest.key}") as file:
-        absorbed = read_footer(pq.read_metadata(file), uri)
+        footer = pq.read_metadata(file)
+        absorbed = read_footer(footer, uri)
     small: list[Entry] = []
     replaced: list[Entry] = []
     for entry in entries:
         if entry is not newest:
             stale = keys.merged_generation(entry.key) or keys.name_of(entry.key) in absorbed
             (replaced if stale else small).append(entry)
-    return Partition(folder, newest, absorbed, small, replaced)
+    return Partition(folder, newest, absorbed, small, replaced, footer)
 
 
 def commits_without_rows(commits: list["Commit"], results: list[Partition]) -> list["Commit"]:

@@ -1,9 +1,11 @@
 """How the tables are encoded as Parquet."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +13,7 @@ import pyarrow.parquet as pq
 
 from graphwright.audit.arrays import to_array
 from graphwright.audit.rows import Columns, Result
-from graphwright.audit.schema import FORMAT_VERSION, TABLES, require_known_version
+from graphwright.audit.schema import FORMAT_VERSION, SHARED, TABLES, require_known_version
 from graphwright.errors import StorageError
 
 # A row group is the least that a question can read, so it is kept small.
@@ -19,6 +21,7 @@ GROUP_ROWS = 16_384
 
 _VERSION = b"graphwright.format_version"
 _SOURCES = b"graphwright.sources"
+_BODY = b"graphwright.body_crc32"
 
 _TYPES = {
     "text": pa.string(),
@@ -51,21 +54,22 @@ def results_table(results: Iterable[Result]) -> pa.Table:
     return to_table("results", lambda name: [row[name] for row in rows])
 
 
-def conform(table: str, rows: pa.Table) -> pa.Table:
+def conform(table: str, rows: pa.Table, columns: list[str] | None = None) -> pa.Table:
     """Rows of any release in today's schema, with nulls in the columns that they lack."""
     schema = arrow_schema(table)
+    if columns is not None:
+        schema = pa.schema(map(schema.field, columns))
     if rows.schema.equals(schema):
         return rows
     present = set(rows.column_names)
-    columns = [
+    arrays = [
         rows[f.name].cast(f.type) if f.name in present else pa.nulls(len(rows), f.type)
         for f in schema
     ]
-    return pa.Table.from_arrays(columns, schema=schema)
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
-def open_writer(table: str, sink: Any, sources: Iterable[str] = ()) -> pq.ParquetWriter:
-    """A writer for one file of the log. A merged file names the `sources` that it replaces."""
+def _open_writer(table: str, sink: Any, sources: Iterable[str] = ()) -> pq.ParquetWriter:
     writer = pq.ParquetWriter(
         sink,
         arrow_schema(table),
@@ -84,17 +88,52 @@ def open_writer(table: str, sink: Any, sources: Iterable[str] = ()) -> pq.Parque
 def encode(table: str, rows: pa.Table) -> bytes:
     """One small file of the log."""
     sink = pa.BufferOutputStream()
-    with open_writer(table, sink) as writer:
+    with _open_writer(table, sink) as writer:
         writer.write_table(rows, row_group_size=GROUP_ROWS)
     return bytes(sink.getvalue())
+
+
+def write_merged(table: str, path: Path, rows: Iterable[pa.Table], sources: Iterable[str]) -> None:
+    """A file that replaces the `sources`, with a checksum of all that precedes its footer."""
+    with pa.OSFile(str(path), "wb") as sink, _open_writer(table, sink, sources) as writer:
+        for batch in rows:
+            writer.write_table(batch, row_group_size=GROUP_ROWS)
+        writer.add_key_value_metadata({_BODY: _checksum(path, sink.tell())})
+
+
+def is_as_merged(path: Path, footer: pq.FileMetaData) -> bool:
+    """Whether a file is as compaction wrote it. This takes far less than decoding its pages."""
+    recorded = (footer.metadata or {}).get(_BODY)
+    return recorded is not None and recorded == _checksum(path, int(recorded.split()[0]))
+
+
+def _checksum(path: Path, size: int) -> bytes:
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(min(1 << 20, size - file.tell())):
+            crc = zlib.crc32(chunk, crc)
+    return f"{size} {crc:08x}".encode()
+
+
+def open_file(source: Any, footer: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    """A reader that holds each page against its checksum."""
+    return pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
+
+
+def decode(table: str, content: bytes, uri: str, columns: list[str] | None = None) -> pa.Table:
+    """The rows of one file of the log."""
+    with reading(uri):
+        file = open_file(pa.BufferReader(content))
+        read_footer(file.metadata, uri)
+        return conform(table, file.read(columns, use_threads=False), columns)
 
 
 def read_footer(footer: pq.FileMetaData, uri: str) -> frozenset[str]:
     """Check that this release can read a file, and return the names of those it replaces."""
     metadata = footer.metadata or {}
     require_known_version(int(metadata.get(_VERSION, FORMAT_VERSION)), uri)
-    if "result_id" not in footer.schema.names:
-        raise StorageError(f"{uri} is no part of an audit log: it has no result_id column")
+    if missing := sorted(set(SHARED) - set(footer.schema.names)):
+        raise StorageError(f"{uri} is no part of an audit log: it has no {missing[0]} column")
     return frozenset(json.loads(metadata.get(_SOURCES, "[]")))
 
 

@@ -1,25 +1,26 @@
-"""SQL over the log. DuckDB reads through pyarrow, so S3 needs no DuckDB extension."""
+"""SQL over the log. DuckDB sees only Arrow tables and local files, so S3 needs no extension."""
 
-import tempfile
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
+from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
-from graphwright.audit.reader import ChangeFiles, read_results
+from graphwright.audit.reader import read_results
 from graphwright.audit.rows import storable
 from graphwright.audit.schema import CHANGES, RESULTS
 from graphwright.audit.scope import WHOLE_LOG, Scope
-from graphwright.errors import ConfigError
+from graphwright.errors import ConfigError, StorageError
+from graphwright.storage.scratch import scratch_folder
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-
-_SCAN_FAILED = "reading the stream registered as '_changes' failed"
 
 _CURRENT = """
     CREATE VIEW current AS
@@ -28,44 +29,62 @@ _CURRENT = """
         PARTITION BY repository, model ORDER BY finished_at DESC, result_id DESC) = 1
 """
 
+# A crash can leave changes with no result.
+_CHANGES = f"""
+    CREATE VIEW changes AS
+    SELECT {", ".join(CHANGES)} FROM _changes SEMI JOIN results USING (result_id)
+"""
+
+_MISTAKES = (
+    duckdb.ParserException,
+    duckdb.CatalogException,
+    duckdb.BinderException,
+    duckdb.ConversionException,
+)
+
 
 class Session:
     """One moment of the log, as the views `results` and `current`, and `changes` once opened.
 
-    `log.results` is the whole history, whatever the scope.
+    `history` is every result, whatever the scope.
     """
 
-    def __init__(self, log: AuditLog, scope: Scope, database: duckdb.DuckDBPyConnection) -> None:
-        self._store = log.store
-        self._database = database
-        self._history = read_results(log)
-        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; CREATE SCHEMA log")
-        self.view("log.results", self._history)
-        self.results = scope.select(self._history)
+    def __init__(
+        self, log: AuditLog, scope: Scope, database: duckdb.DuckDBPyConnection, scratch: Path
+    ) -> None:
+        self._store, self._database, self._scratch = log.store, database, scratch
+        self._is_staged = False
+        self.history = read_results(log)
+        self.results = scope.select(self.history)
+        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.view("results", self.results)
         database.execute(_CURRENT)
 
     @cached_property
     def change_files(self) -> ChangeFiles:
-        return ChangeFiles(self._store, self._history)
+        return ChangeFiles(self._store, self.history)
 
-    def view(self, name: str, rows: Any) -> None:
+    def view(self, name: str, rows: pa.Table) -> None:
         """Give Arrow rows a name for later queries."""
-        source = f"_{name.replace('.', '_')}"
-        self._database.register(source, rows)
-        self._database.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {source}")
+        self._database.register(name, rows)
 
-    def open_changes(self, results: pa.Table | None = None) -> None:
-        """Define `changes` as the rows of some results, or of all, reading only their files."""
-        wanted = self.results if results is None else results
-        files = self.change_files
-        rows = files.everything() if wanted is self._history else files.around(wanted)
-        self._database.register("_changes", rows)
-        self._database.register("_wanted", wanted.select(["result_id"]))
-        # A crash can leave changes with no result.
-        self._database.execute(
-            "CREATE OR REPLACE VIEW changes AS FROM _changes SEMI JOIN _wanted USING (result_id)"
-        )
+    def open_changes(self) -> None:
+        """Define `changes`. For a few results, `change_files` reads far less."""
+        # Over a pyarrow dataset DuckDB knows no sizes, and builds a join's hash table of changes.
+        try:
+            paths = self.change_files.stage(self.results, self._scratch)
+        except OSError as error:
+            raise StorageError(f"{self._scratch}: cannot write: {error}") from error
+        self._is_staged = True
+        try:
+            files = self._database.read_parquet(
+                list(map(str, paths)), union_by_name=True, hive_partitioning=False
+            )
+            files.create_view("_changes")
+            self._database.execute(_CHANGES)
+        except duckdb.Error as error:
+            self.change_files.require_staged_intact()
+            raise StorageError(f"{self._store.uri('changes')}: cannot read: {error}") from error
 
     def table(self, sql: str, parameters: Parameters = None) -> pa.Table:
         try:
@@ -73,8 +92,8 @@ class Session:
             # A statement such as COPY gives no rows.
             return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if _SCAN_FAILED in str(error):
-                raise self.change_files.damage(error) from error
+            if self._is_staged and not isinstance(error, _MISTAKES):
+                self.change_files.require_staged_intact()
             raise ConfigError(f"{error}\n\n{_columns()}") from error
 
     def rows(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:
@@ -85,15 +104,15 @@ def ask(log: AuditLog, question: Callable[[Session], T], scope: Scope = WHOLE_LO
     """Answer from one moment of the log. A compaction may cause `question` to be called again."""
 
     def once() -> T:
-        # By default a large sort spills into the working directory.
-        with tempfile.TemporaryDirectory(prefix="graphwright-sql-") as spill:
+        with scratch_folder() as scratch:
             settings: dict[str, Any] = {
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
-                "temp_directory": spill,
+                # By default a large sort spills into the working directory.
+                "temp_directory": str(scratch / "spill"),
             }
             with duckdb.connect(config=settings) as database:
-                return question(Session(log, scope, database))
+                return question(Session(log, scope, database, scratch))
 
     return retrying(log.store, once)
 
@@ -104,9 +123,12 @@ def query(
     """Run SQL over `results`, `changes` and `current`. Pass users' text as `parameters`."""
     if not sql.strip(" \t\r\n;"):
         raise ConfigError(f"the query is empty\n\n{_columns()}")
+    named = set(re.findall(r"\b(results|current|changes)\b", sql.lower()))
 
     def run(session: Session) -> pa.Table:
-        session.open_changes()
+        # SHOW TABLES names no view, and should list them all.
+        if "changes" in named or not named:
+            session.open_changes()
         return session.table(storable(sql), parameters)
 
     return ask(log, run, scope)

@@ -10,12 +10,12 @@ from graphwright.audit.differences import KINDS, Difference, differences
 from graphwright.audit.log import AuditLog
 from graphwright.audit.queries import Session, ask
 from graphwright.audit.rows import storable
+from graphwright.audit.schema import CHANGES, SHARED
 from graphwright.audit.scope import WHOLE_LOG, Scope
 from graphwright.errors import ConfigError, did_you_mean
 
-_CHANGE = """seq, rewrite, rewrite_version, action, function, node, op_before, op_after, fields,
-    inputs_before, inputs_after, dtype_before, dtype_after, shape_before, shape_after,
-    value_before, value_after, min_before, min_after, max_before, max_after, reason, origins"""
+_READABLE = [name for name in CHANGES if name not in (*SHARED, "patch")]
+_CHANGE = ", ".join(_READABLE)
 
 _RUNS = """
     SELECT run_id, max(finished_at) AS finished_at, min(trigger) AS trigger,
@@ -45,14 +45,18 @@ _SHOW = f"""
     ORDER BY history.repository, history.model, history.finished_at, result_id, seq
 """
 
-_TOUCHES = "node IN ($name, $typed) OR list_contains(origins, $name)"
-
+# A condition on one column is tested before the others are decoded, and an OR over two is not.
 _NODE = f"""
+    WITH touched AS (
+        FROM changes WHERE node IN ($name, $typed)
+        UNION ALL
+        FROM changes WHERE list_contains(origins, $name) AND node NOT IN ($name, $typed)
+    )
     SELECT result_id, r.run_id, r.finished_at, r.repository, r.model, status, {_CHANGE},
         if(node IN ($name, $typed), list(DISTINCT node ORDER BY node)
             FILTER (node NOT IN ($name, $typed))
             OVER (PARTITION BY result_id, function, rewrite), NULL) AS became
-    FROM changes JOIN results r USING (result_id) WHERE {_TOUCHES}
+    FROM touched JOIN results r USING (result_id)
     ORDER BY r.repository, r.model, r.finished_at, result_id, seq
 """
 
@@ -118,7 +122,7 @@ def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
     def question(session: Session) -> ModelHistory:
         history = session.table(_HISTORY, {"name": storable(model).rstrip("/")})
         session.view("history", history)
-        session.open_changes(history)
+        session.view("changes", pa.concat_tables(session.change_files.scan(history, _READABLE)))
         hint = ""
         if not len(history):
             known = session.table("SELECT DISTINCT model FROM results")["model"].to_pylist()
@@ -135,12 +139,7 @@ def node(log: AuditLog, name: str, scope: Scope = WHOLE_LOG) -> pa.Table:
     parameters = {"typed": name, "name": re.sub(r"^\^|(:\w+)?:\d+$", "", name)}
 
     def question(session: Session) -> pa.Table:
-        # Three narrow columns find the results, so that only their files are read in full.
         session.open_changes()
-        touched = (
-            f"FROM results WHERE result_id IN (SELECT result_id FROM changes WHERE {_TOUCHES})"
-        )
-        session.open_changes(session.table(touched, parameters))
         return session.table(_NODE, parameters)
 
     return ask(log, question, scope)

@@ -26,6 +26,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d*)?([eE][+-]?\d+)?")
 _GAP = "  "
 _NARROWEST = 12
+_WIDEST = 100
 
 
 def plain(text: str) -> str:
@@ -81,10 +82,13 @@ def print_table(columns: Sequence[str], rows: Rows, *, title: str | None = None)
         if sum(min(width, _NARROWEST) for width in widths) > room and body:
             print_records(columns, values)
             return
-        widths = _shrink(widths, room)
-    click.secho(_lay_out(header, widths, numeric), bold=True)
+        widths, lay_out = _shrink(widths, room), _lay_out_wrapped
+    else:
+        # One huge value should not pad every other row to its width.
+        widths, lay_out = [min(width, _WIDEST) for width in widths], _lay_out
+    click.secho(lay_out(header, widths, numeric), bold=True)
     lines = [_GAP.join("-" * width for width in widths)]
-    lines += (_lay_out(row, widths, numeric) for row in body)
+    lines += (lay_out(row, widths, numeric) for row in body)
     sys.stdout.write("\n".join(lines) + "\n")
 
 
@@ -119,8 +123,6 @@ def _lay_out(cells: list[str], widths: list[int], numeric: list[bool]) -> str:
     parts = []
     for cell, width, right in zip(cells, widths, numeric, strict=True):
         spare = width - _width(cell)
-        if spare < 0:
-            return _lay_out_wrapped(cells, widths, numeric)
         parts.append(" " * spare + cell if right else cell + " " * spare)
     return _GAP.join(parts).rstrip()
 

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from graphwright.audit import compact as compaction
+from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.compact import Compacted, compact
 from graphwright.audit.log import AuditLog
-from graphwright.audit.parquet import GROUP_ROWS
+from graphwright.audit.parquet import GROUP_ROWS, is_as_merged
 from graphwright.audit.queries import ask
-from graphwright.audit.reader import ChangeFiles, read_results
+from graphwright.audit.reader import read_results
 from support.audit import answer, audit_json, change, files, record
 
 EVERYTHING = "FROM results LEFT JOIN changes USING (result_id) ORDER BY result_id, seq"
@@ -88,8 +89,19 @@ def test_one_models_rows_lie_in_few_row_groups(log):
         record(log, model, [change()] * GROUP_ROWS)
     compact(log)
     results = read_results(log)
-    near = ChangeFiles(log.store, results).around(results[1:2])
-    assert near.to_table(["model"])["model"].to_pylist() == ["b"] * GROUP_ROWS
+    pieces = ChangeFiles(log.store, results).pieces(results.take([1, 3]))
+    assert [group for _, group in pieces] == [1, 3]
+
+
+def test_the_checksum_of_a_merged_file_reaches_its_footer(log):
+    fill(log)
+    compact(log)
+    path = files(log, "changes")[0]
+    footer, content = pq.read_metadata(path), bytearray(path.read_bytes())
+    assert is_as_merged(path, footer)
+    content[-footer.serialized_size - 9] ^= 1
+    path.write_bytes(content)
+    assert not is_as_merged(path, footer)
 
 
 class Killed(BaseException):
@@ -124,6 +136,7 @@ def test_sigkill_leaves_no_file_for_good(log, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
     script = f"""
 import os, tempfile
+from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.compact import AuditLog, compact
 tempfile.tempdir, log = {str(scratch)!r}, AuditLog({log.location!r})
 log.store.put = lambda *arguments, **options: os.kill(os.getpid(), 9)
@@ -148,16 +161,16 @@ def test_a_reader_is_right_wherever_a_compaction_cuts_in(tmp_path):
     assert step > 10
 
 
-def test_a_scan_whose_files_go_is_started_again(any_log):
-    before = fill(any_log)
+def test_a_scan_whose_files_go_is_started_again(log):
+    before = fill(log)
     compactions = []
 
     def question(session):
         session.open_changes()
-        compactions.append(compact(any_log))
+        compactions.append(compact(log))
         return [tuple(row.values()) for row in session.rows(EVERYTHING)]
 
-    assert ask(any_log, question) == before
+    assert ask(log, question) == before
     assert compactions == [Compacted(7, 4), Compacted(4, 4)]
 
 

@@ -93,7 +93,12 @@ def drawn(page, side):
 
 def test_it_leads_with_what_needs_attention_and_then_totals(report, fleet):
     page = report(fleet)
-    assert lines(page, "h2")[:4] == ["Needs attention", "Verdicts", "Published models", "Changes by rewrite"]
+    assert lines(page, "h2")[:4] == [
+        "Needs attention",
+        "Verdicts",
+        "Published models",
+        "Changes by rewrite",
+    ]
     assert lines(page, ".concern") == [
         "1 failed speech/zero.pb the file is empty",
         "1 rejected speech/vad.pb prob differs",
@@ -142,14 +147,21 @@ def test_a_search_finds_changes_and_draws_the_nodes_around_one(report, fleet):
     }
     assert drawn(page, "after") == {"prob\nSoftmax": "modified", "logits": "unchanged"}
     assert page.locator("#before .control").count() == 1
-    tops = [page.locator("#before g", has_text=op).bounding_box()["y"] for op in ("Switch", "Merge", "Softmax")]
+    tops = [
+        page.locator("#before g", has_text=op).bounding_box()["y"]
+        for op in ("Switch", "Merge", "Softmax")
+    ]
     assert tops[0] < tops[1] < tops[2]
     page.keyboard.press("ArrowUp")
     assert drawn(page, "after")["prob\nSoftmax"] == "modified chosen"
 
 
 def test_a_loop_can_be_drawn(report, log):
-    loop = [removed("a", "Merge", "c", "x"), removed("b", "Add", "a", "b"), removed("c", "Next", "b")]
+    loop = [
+        removed("a", "Merge", "c", "x"),
+        removed("b", "Add", "a", "b"),
+        removed("c", "Next", "b"),
+    ]
     record(log, "m", loop)
     assert set(drawn(report(log), "before")) == {"a\nMerge", "b\nAdd", "c\nNext", "x"}
 
@@ -162,7 +174,9 @@ def test_names_and_values_stay_text(report, log):
     page = report(log)
     for number, text in enumerate(sorted(AWKWARD)):
         page.locator("#models a").nth(number).click()
-        expect(page.locator(f"#models a[href='#{number}']")).to_have_attribute("aria-current", "true")
+        expect(page.locator(f"#models a[href='#{number}']")).to_have_attribute(
+            "aria-current", "true"
+        )
         assert page.text_content("#facts h3 span") == f"speech/{text}"
         assert page.text_content("#facts p") == page.text_content("#caption p") == text
         assert page.text_content("#after title").startswith(text)

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from graphwright.audit.compact import compact
+from graphwright.audit.log import AuditLog
 from graphwright.audit.schema import CHANGES, RESULTS
 from graphwright.audit.scope import parse_time
 from graphwright.cli import main
@@ -132,6 +133,17 @@ def test_a_mistake_gives_duckdbs_message_and_the_columns(fleet, sql, message):
     assert message in error
     assert "output_sha256" in error
     assert "value_after" in error
+
+
+def test_show_tables_lists_the_views(log):
+    assert {("results",), ("changes",), ("current",)} <= set(answer(log, "SHOW TABLES"))
+
+
+def test_the_logs_own_path_is_no_pattern(tmp_path):
+    log = AuditLog(str(tmp_path / "it's [a] */model=x"))
+    record(log, "a", [change()])
+    compact(log)
+    assert answer(log, "SELECT model, node FROM changes") == [("a", "x")]
 
 
 def test_sql_cannot_change_the_log(fleet):

@@ -33,6 +33,11 @@ def test_columns_align_with_numbers_and_wide_characters(capsys):
     ]
 
 
+def test_a_pipe_neither_cuts_a_huge_cell_nor_pads_the_others_to_it(capsys):
+    print_table(["value", "op"], [("x" * 5000, "a"), ("y", "b")])
+    assert capsys.readouterr().out.splitlines()[2:] == ["x" * 5000 + "  a", "y".ljust(100) + "  b"]
+
+
 def test_a_terminal_wraps_cells_and_cuts_nothing(terminal):
     assert terminal(20, ["id", "reason"], [("a", "Nothing reads this node.")])[2:] == [
         "a   Nothing reads",

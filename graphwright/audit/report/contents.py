@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from graphwright.audit.differences import differences
 from graphwright.audit.queries import Session
-from graphwright.audit.report.journals import pack_journals
+from graphwright.audit.report.journals import Journal, read_journals
 from graphwright.audit.rows import Result, label
 from graphwright.graph.change import Action
 
@@ -28,17 +28,6 @@ _PERIOD = """
     FROM results
 """
 
-_BY_REWRITE = """
-    SELECT rewrite, action, count(*) AS changes
-    FROM changes SEMI JOIN (FROM newest WHERE status = 'published') USING (result_id)
-    GROUP BY ALL ORDER BY min(seq), rewrite
-"""
-
-_WARNINGS = """
-    SELECT result_id, arg_min(concat_ws(': ', node, reason), seq) AS first, count(*) - 1 AS others
-    FROM changes WHERE action = 'warning' GROUP BY ALL
-"""
-
 _EARLIER = """
     SELECT repository, model, status, count(*) AS attempts
     FROM results ANTI JOIN newest USING (result_id) GROUP BY ALL ORDER BY status
@@ -51,7 +40,7 @@ class ModelEntry:
 
     number: int
     result: Result
-    journal: dict[str, Any]
+    journal: Journal
     earlier: list[str] = field(default_factory=list)
 
     @property
@@ -90,7 +79,7 @@ class Contents:
 def gather(session: Session) -> Contents:
     newest = session.table(_NEWEST)
     session.view("newest", newest)
-    journals = pack_journals(session.change_files, newest)
+    journals = read_journals(session.change_files, newest)
     models = {
         row["result_id"]: ModelEntry(number, Result.from_row(row), journals[row["result_id"]])
         for number, row in enumerate(newest.to_pylist())
@@ -108,14 +97,14 @@ def gather(session: Session) -> Contents:
         if difference.kind == "stopped_matching":
             concerns["stopped matching"].append((models[difference.result_id], difference.detail))
 
-    session.open_changes(newest)
-    for row in session.rows(_WARNINGS):
-        others = f" (and {row['others']:,} more)" if row["others"] else ""
-        concerns["with warnings"].append((models[row["result_id"]], row["first"] + others))
-    concerns["with warnings"].sort(key=lambda concern: concern[0].number)
     by_rewrite: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in session.rows(_BY_REWRITE):
-        by_rewrite[row["rewrite"]][row["action"]] = row["changes"]
+    for model in models.values():
+        if model.result.status == "published":
+            for (rewrite, action), count in model.journal.counts.items():
+                by_rewrite[rewrite][action] += count
+        if warnings := sum(n for kind, n in model.journal.counts.items() if kind[1] == "warning"):
+            others = f" (and {warnings - 1:,} more)" if warnings > 1 else ""
+            concerns["with warnings"].append((model, model.journal.first_warning + others))
 
     attention = {kind: found for kind, found in concerns.items() if found}
     return Contents(session.rows(_PERIOD)[0], list(models.values()), attention, dict(by_rewrite))

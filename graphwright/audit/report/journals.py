@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from graphwright.audit.reader import ChangeFiles
+from graphwright.audit.change_files import ChangeFiles
 
-# A page with this many is about 25 MB, which a browser still opens at once.
+# A page with this many is about 20 MiB.
 MOST_CHANGES = 200_000
 
 _COLUMNS = (
@@ -21,38 +22,51 @@ _COLUMNS = (
 )
 
 
-def pack_journals(files: ChangeFiles, results: pa.Table) -> dict[str, dict[str, Any]]:
+@dataclass(frozen=True)
+class Journal:
+    """`counts` is by rewrite and action, and covers the rows that `packed` leaves out."""
+
+    counts: dict[tuple[str, str], int]
+    first_warning: str
+    packed: dict[str, Any]
+
+
+def read_journals(files: ChangeFiles, results: pa.Table) -> dict[str, Journal]:
     """By result id. If there are too many changes, the longest journals are the ones cut."""
     most = _fair_share([count or 0 for count in results["change_count"].to_pylist()], MOST_CHANGES)
-    return {
-        result_id: _pack(journal, most) for result_id, journal in files.journals(results, _COLUMNS)
-    }
+    return {key: _digest(rows, most) for key, rows in files.journals(results, _COLUMNS)}
 
 
-def _pack(journal: pa.Table, most: int) -> dict[str, Any]:
+def _digest(rows: pa.Table, most: int) -> Journal:
+    kinds = defaultdict(list)
+    pairs = zip(rows["rewrite"].to_pylist(), rows["action"].to_pylist(), strict=True)
+    for index, kind in enumerate(pairs):
+        kinds[kind].append(index)
+    counts = {kind: len(indices) for kind, indices in kinds.items()}
+    warnings = [indices[0] for (_, action), indices in kinds.items() if action == "warning"]
+    first = [rows[name][warnings[0]].as_py() for name in ("node", "reason")] if warnings else []
+    shown = rows
+    if len(rows) > most:
+        # The first rows of each kind, so that a rare one is never crowded out.
+        share = _fair_share(counts.values(), most)
+        shown = rows.take(sorted(index for each in kinds.values() for index in each[:share]))
+    packed = {"total": len(rows), "shown": len(shown), "columns": _pack(shown)}
+    return Journal(counts, ": ".join(filter(None, first)), packed)
+
+
+def _pack(rows: pa.Table) -> dict[str, Any]:
     """Each column as its distinct values and, for each row, an index into them."""
-    shown = journal if len(journal) <= most else _sample(journal, most)
     columns = {}
     for name in _COLUMNS:
-        if shown[name].null_count == len(shown):
+        if rows[name].null_count == len(rows):
             continue
-        cells = shown[name].to_pylist()
-        if pa.types.is_list(shown[name].type):
+        cells = rows[name].to_pylist()
+        if pa.types.is_list(rows[name].type):
             cells = [cell if cell is None else tuple(cell) for cell in cells]
         distinct: dict[Any, int] = {}
         indices = [distinct.setdefault(cell, len(distinct)) for cell in cells]
         columns[name] = [list(distinct), indices]
-    return {"total": len(journal), "shown": len(shown), "columns": columns}
-
-
-def _sample(journal: pa.Table, most: int) -> pa.Table:
-    """The first rows of each rewrite and action, so that a rare one is never crowded out."""
-    groups = defaultdict(list)
-    kinds = zip(journal["rewrite"].to_pylist(), journal["action"].to_pylist(), strict=True)
-    for index, kind in enumerate(kinds):
-        groups[kind].append(index)
-    share = _fair_share(list(map(len, groups.values())), most)
-    return journal.take(sorted(index for group in groups.values() for index in group[:share]))
+    return columns
 
 
 def _fair_share(sizes: Collection[int], budget: int) -> int:
