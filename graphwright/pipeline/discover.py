@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graphwright.formats.layout import Layout, find_models
 from graphwright.pipeline.config import Repository
-from graphwright.pipeline.globs import Globs, glob_path
+from graphwright.pipeline.globs import GlobIndex, Globs, glob_path
 from graphwright.pipeline.sources import Found
 from graphwright.storage.store import Entry
 
@@ -45,8 +45,10 @@ def survey(entries: Iterable[Entry], repository: Repository) -> Discovery:
     warnings = [f"passed over {path}: it {lack}" for path, lack in unfinished.items()]
     warnings += [f"include {glob!r} matches no model" for glob in include.unused(models)]
     warnings += [f"exclude {glob!r} matches nothing" for glob in exclude.unused(excludable)]
-    for override in repository.overrides:
-        if Globs([override.match]).unused(models):
+    overrides = GlobIndex(override.match for override in repository.overrides)
+    used = set[int]().union(*map(overrides.matching, models))
+    for index, override in enumerate(repository.overrides):
+        if index not in used:
             warnings.append(f"the override for {override.match!r} matches no model")
 
     kept = {layout.main for layout in wanted}

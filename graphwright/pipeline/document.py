@@ -32,15 +32,16 @@ class Document:
         self._as_text: set[int] = set()
         self._values = 0
         try:
-            self._root: Node | None = self._yaml.compose(path.read_bytes())
+            content = path.read_bytes()
+            self._root: Node | None = self._yaml.compose(content)
         except OSError as error:
             raise ConfigError(f"{path}: cannot read: {error.strerror}") from None
         except MarkedYAMLError as error:
-            line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, (error.context, error.problem)))
-            if "alias" in cause:
-                cause += "; quote a value that starts with *"
-            raise ConfigError(f"{path}{line}: not valid YAML: {cause}") from None
+            raise ConfigError(
+                f"{path}:{line}: not valid YAML: {cause}{_hint(cause, content, line)}"
+            ) from None
         except (YAMLError, AssertionError):  # ruamel asserts on an unknown %YAML version.
             raise ConfigError(f"{path}: not YAML text in UTF-8") from None
         except RecursionError:
@@ -117,6 +118,15 @@ class Document:
 
     def _fault(self, node: Node, cause: str) -> ConfigError:
         return ConfigError(f"{self.path}:{node.start_mark.line + 1}: {cause}")
+
+
+def _hint(cause: str, content: bytes, line: int) -> str:
+    if "alias" in cause:
+        return "; quote a value that starts with *"
+    for number, text in enumerate(content.splitlines()[:line], 1):
+        if "\N{NO-BREAK SPACE}".encode() in text.partition(b"#")[0]:
+            return f"; line {number} has a non-breaking space"
+    return ""
 
 
 def _loses(text: str, value: float) -> bool:

@@ -1,11 +1,14 @@
 """gitignore's globs, matched against models' paths."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from graphwright.errors import ConfigError
 from graphwright.formats.layout import Layout
+
+_LITERAL = re.compile(r"[^*?[\\.\s][^*?[\\\s]*")
 
 
 class Globs:
@@ -30,6 +33,21 @@ class Globs:
 
     def unused(self, paths: list[str]) -> list[str]:
         return [glob for glob, search, _ in self._rules if not any(map(search, paths))]
+
+
+class GlobIndex:
+    """Which of many globs match a path, without trying them all on it."""
+
+    def __init__(self, globs: Iterable[str]):
+        # A part of a glob that has no wildcard is a part of every path that the glob matches.
+        self._by_part: dict[str | None, list[tuple[int, Globs]]] = {}
+        for index, glob in enumerate(globs):
+            part = next(filter(_LITERAL.fullmatch, reversed(glob.split("/"))), None)
+            self._by_part.setdefault(part, []).append((index, Globs([glob])))
+
+    def matching(self, path: str) -> set[int]:
+        tried = (each for part in (None, *path.split("/")) for each in self._by_part.get(part, ()))
+        return {index for index, glob in tried if glob.match(path)}
 
 
 def glob_path(layout: Layout) -> str:

@@ -11,7 +11,7 @@ from graphwright.formats.layout import Layout, Paths, saved_model_at
 from graphwright.pipeline.config import Pipeline, Repository
 from graphwright.pipeline.discover import Discovery, survey
 from graphwright.pipeline.fingerprint import ResolvedRecipe
-from graphwright.pipeline.globs import Globs, glob_path
+from graphwright.pipeline.globs import GlobIndex, Globs, glob_path
 from graphwright.pipeline.job import Job, list_around
 from graphwright.pipeline.outputs import (
     clashes,
@@ -154,11 +154,11 @@ def _jobs(pipeline: Pipeline, repository: Repository, discovery: Discovery) -> I
 def _recipes(
     pipeline: Pipeline, repository: Repository, sources: list[Layout]
 ) -> Iterator[ResolvedRecipe]:
-    matchers = [Globs([override.match]).match for override in repository.overrides]
+    overrides = GlobIndex(override.match for override in repository.overrides)
     resolved: dict[int | None, ResolvedRecipe] = {}
     identities: dict[str, str] = {}
     for path in map(glob_path, sources):
-        index = next((index for index, matches in enumerate(matchers) if matches(path)), None)
+        index = min(overrides.matching(path), default=None)
         if index not in resolved:
             override = None if index is None else repository.overrides[index]
             recipe = pipeline.recipe_for(repository, override)

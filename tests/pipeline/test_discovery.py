@@ -1,9 +1,12 @@
 """What a listing says of a repository."""
 
+from itertools import product
+
 import pytest
 
 from graphwright.pipeline.config import Repository
 from graphwright.pipeline.discover import survey
+from graphwright.pipeline.globs import GlobIndex, Globs
 from graphwright.storage.store import Entry
 
 SHARD = "variables/variables.data-00000-of-00001"
@@ -165,3 +168,13 @@ def test_a_glob_that_matches_nothing_draws_a_warning():
 def test_a_key_that_could_leave_its_folder_is_a_problem(keys):
     (found,) = look(*keys).found
     assert found.problem == f"the key {keys[-1]!r} has an empty, '.' or '..' part"
+
+
+def test_the_index_of_globs_agrees_with_trying_each():
+    parts = ["a", "b.pb", "*", "**", "*.pb", "[ab]", "?", "a b", "\\a", "a ", "."]
+    globs = [f"{a}/{b}" for a, b in product(["", *parts], [*parts, ""]) if a or b] + parts
+    globs = [glob for glob in globs if glob != "./"]
+    paths = ["/".join(each) for n in (1, 2, 3) for each in product(["a", "b.pb", "a b"], repeat=n)]
+    index, each = GlobIndex(globs), [Globs([glob]) for glob in globs]
+    for path in (*paths, "a/", "./"):
+        assert index.matching(path) == {n for n, glob in enumerate(each) if glob.match(path)}

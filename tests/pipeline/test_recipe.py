@@ -146,6 +146,7 @@ MISTAKES = {
     "rewrites:\n- freeze: {values: {a: 1, 'a': 1}}": "2: duplicate key 'a'",
     "outputs: [a\nformat: graphdef": "2: not valid YAML",
     "rewrites:\n\t- bcq": "2: not valid YAML",
+    "outputs:\xa0[a]\nformat: graphdef": "line 1 has a non-breaking space",
     "outputs: [*.pb]": "quote a value that starts with *",
     "outputs: [a]\n---\noutputs: [b]": "2: not valid YAML: expected a single document",
     "outputs: !!python/name:os.getcwd ''": "1: unknown tag",
