@@ -201,8 +201,10 @@ def _from_typed_field(message: Message, dtype: DType, warnings: list[str]) -> Ar
     if dtype.field not in ("int_val", "half_val"):
         return np.array(list(values), dtype.numpy)
     wide = np.array(list(values), np.int32)
-    narrow = wide.astype(np.uint16 if dtype.field == "half_val" else dtype.numpy)
+    # TensorFlow keeps the low bytes whole, even for a type of fewer than eight bits.
+    bits = wide.astype(f"<u{dtype.numpy.itemsize}")
+    narrow = bits if dtype.field == "half_val" else bits.view(dtype.numpy)
     if (wrapped := np.flatnonzero(narrow.astype(np.int32) != wide)).size:
         first = wrapped[0]
         warnings.append(f"Its value {wide[first]} does not fit, and wraps to {narrow[first]}.")
-    return narrow.view(dtype.numpy)
+    return bits.view(dtype.numpy)

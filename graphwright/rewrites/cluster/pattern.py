@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
+from graphwright.graph.dtypes import RESOURCE
 from graphwright.graph.interface import is_bcq_constant
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
 from graphwright.graph.schema import op_definition
@@ -64,6 +65,9 @@ def _fusion(site: Site, match: Match) -> Fusion:
     outputs = _outputs(site, match.name, uses) if match.outputs is None else list(match.outputs)
     if outside := [edge for edge in outputs if edge.node not in members]:
         raise UnfitError(f"Its output {str(outside[0])!r} does not come from one of its members.")
+    # tf.saved_model.load refuses a function that is marked `_implements` and takes a resource.
+    if not site.bare and (handles := [e for e in inputs if site.body.dtype(e) is RESOURCE]):
+        raise UnfitError(f"It reads the resource {str(handles[0])!r}, which no fused op can take.")
     try:
         must_run = [edge.node for edge in uses if edge.is_control]
         data = [edge for edge in inputs if not edge.is_control]
@@ -78,7 +82,7 @@ def _fusion(site: Site, match: Match) -> Fusion:
 def _members(site: Site, match: Match) -> dict[str, Node]:
     """What callers feed and what holds state stays outside, as do constants that others need."""
     nodes = (site.body[name] for name in match.members)
-    members = {n.name: n for n in nodes if n.name not in site.fed and not _has_own_identity(n)}
+    members = {n.name: n for n in nodes if n.name not in site.fed and not _stays_outside(n)}
     shared = {edge.node for edge in site.uses_outside(members)}
     return {
         name: node
@@ -87,9 +91,9 @@ def _members(site: Site, match: Match) -> dict[str, Node]:
     }
 
 
-def _has_own_identity(node: Node) -> bool:
-    """A placeholder, BCQ data, or a variable, table or other resource, which is found by name."""
-    if node.op in PLACEHOLDER_OPS or is_bcq_constant(node):
+def _stays_outside(node: Node) -> bool:
+    """An input, BCQ data, a variable's value, or a resource, which is found by its name."""
+    if node.op in PLACEHOLDER_OPS or node.op == "ReadVariableOp" or is_bcq_constant(node):
         return True
     definition = op_definition(node.op)
     return definition is not None and any(attr.name == "shared_name" for attr in definition.attr)

@@ -6,8 +6,9 @@ Whatever would be wrapped, truncated or guessed is a ValueError.
 import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from importlib import import_module
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from graphwright.graph.dtypes import Array, DType
@@ -81,8 +82,7 @@ def _number(element: Element) -> Decimal:
 
 
 def _integer(element: Element, dtype: DType) -> int:
-    number = _number(element)
-    limits = ml_dtypes.iinfo(dtype.numpy)  # type: ignore[no-untyped-call]
+    number, limits = _number(element), _limits(dtype)
     if not number.is_finite() or number != number.to_integral_value():
         raise ValueError(f"{element} is not a whole number")
     if not int(limits.min) <= number <= int(limits.max):
@@ -118,8 +118,13 @@ def _rounded(array: Array, dtype: DType) -> Array:
         lost = (np.isfinite(array) != np.isfinite(back)) | (np.isnan(array) != np.isnan(back))
         lost |= (array != 0) & (back == 0)
         # float4 has no infinity, and saturates instead.
-        limit = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
-        lost |= np.isfinite(back) & (np.abs(array.real) / 1.25 > limit)
+        lost |= np.isfinite(back) & (np.abs(array.real) / 1.25 > float(_limits(dtype).max))
     if lost.any():
         raise ValueError(f"{array[lost][0]} is outside {dtype}'s range")
     return narrow
+
+
+def _limits(dtype: DType) -> Any:
+    # ml_dtypes is slow to load, so it is only asked about its own types.
+    library = import_module("numpy" if np.issubdtype(dtype.numpy, np.number) else "ml_dtypes")
+    return (library.iinfo if dtype.kind == "int" else library.finfo)(dtype.numpy)

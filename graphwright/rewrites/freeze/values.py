@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def _array(value: Value, dtype: DType, dims: Dims) -> Array:
         try:
             with path.open("rb") as file:
                 array = np.lib.format.read_array(file, allow_pickle=False)
-        except (OSError, ValueError, MemoryError) as error:
+        except (OSError, ValueError, MemoryError, TokenError) as error:
             raise ValueError(f"cannot read {path}: {error}") from None
         return from_array(array, dtype)
     if isinstance(value, list):

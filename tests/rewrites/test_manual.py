@@ -1,0 +1,166 @@
+"""The examples of docs/rewrites.md, and the names that other packages rely on."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from ruamel.yaml import YAML
+
+from graphwright import extend
+from graphwright.cli import main
+from graphwright.errors import ModelError
+from graphwright.extend import Edge, Match, Pattern, Refusal
+from graphwright.pipeline.recipe import load_recipe, parse_recipe
+from graphwright.rewrites.cluster.rewrite import Cluster
+from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.registry import rewrite_class
+from support.graphs import graph, node, placeholder, rewritten, run, traced
+from support.manual import ROOT, blocks
+from support.workload import FEEDS, build
+
+PAGE = "docs/rewrites.md"
+TEXT = (ROOT / PAGE).read_text(encoding="utf-8")
+*RECIPES, PLUG_IN_RECIPE = blocks(PAGE, "yaml")
+
+
+@pytest.fixture(scope="module")
+def source():
+    return traced(build)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    Path("model.pb").write_bytes(source.SerializeToString())
+    np.save("mask.npy", FEEDS["mask"])
+    return tmp_path
+
+
+@pytest.mark.parametrize("script", blocks(PAGE, "sh"))
+def test_the_commands_run(folder, script):
+    for line in script.splitlines():
+        command, _, target = line.partition(" > ")
+        done = CliRunner().invoke(main, shlex.split(command)[1:], catch_exceptions=False)
+        assert done.exit_code == (1 if " diff " in line else 0), done.output
+        assert done.stdout
+        if target:
+            Path(target).write_text(done.stdout)
+
+
+@pytest.mark.parametrize("text", RECIPES)
+def test_the_recipes_change_the_model_and_keep_its_numbers(folder, source, text):
+    Path("recipe.yaml").write_text(text)
+    recipe = load_recipe("recipe.yaml")
+    outcome = rewritten(source, *recipe.rewrites, outputs=recipe.outputs)
+    assert any(row.patch for row in outcome.changes)
+    feeds = {name: value for name, value in FEEDS.items() if outcome.nodes[name].op != "Const"}
+    np.testing.assert_allclose(run(outcome.graph_def, "y", feeds), run(source, "y", FEEDS), 1e-5)
+
+
+def test_each_upstream_command_has_a_valid_form():
+    table = TEXT.split("## Coming from another tool")[1].split("##")[0]
+    forms = re.findall(r"\| `(--freeze .*?|\w+: \{.*?\})`", table)
+    assert len(forms) == 8
+    for form in forms:
+        if form.startswith("--freeze"):
+            assert Freeze.from_flags(shlex.split(form)[1:]).values
+        else:
+            assert parse_recipe({"rewrites": [YAML(typ="safe").load(form)]}).rewrites
+
+
+@pytest.mark.parametrize("name", ["freeze", "bcq", "cluster", "const_import"])
+def test_every_option_is_documented(name):
+    section = TEXT.split(f"\n## {name}\n")[1].split("| Option |")[1].split("\n\n")[0]
+    assert set(re.findall(r"^\| `(\w+)`", section, re.M)) == set(rewrite_class(name).model_fields)
+
+
+def test_the_example_package_installs_and_runs(folder, monkeypatch):
+    package, site = folder / "package", folder / "site"
+    package.mkdir()
+    (package / "pyproject.toml").write_text(*blocks(PAGE, "toml"))
+    (package / "acme_graphs.py").write_text(*blocks(PAGE, "python"))
+    offline = ["--offline", "--no-cache", "--no-build-isolation", "--no-deps", "--quiet"]
+    install = ["pip", "install", *offline, "--python", sys.executable, "--target", site, package]
+    subprocess.run([sys.executable, "-m", "uv", *install], check=True)
+    monkeypatch.syspath_prepend(site)
+    Path("recipe.yaml").write_text(PLUG_IN_RECIPE)
+    recipe = load_recipe("recipe.yaml")
+    assert recipe.rewrites[0].files() == [site / "acme_graphs.py"]
+    outcome = rewritten(folder / "model.pb", *recipe.rewrites)
+    assert [each.op[:6] for each in outcome.nodes.values()].count("Swish_") == 1
+    assert {each.device for each in outcome.nodes.values()} == {""}
+
+    flags = ["--freeze", "is_training->false,keep_prob->1", "--json"]
+    arguments = ["rewrite", "model.pb", "-o", "out.pb", "--recipe", "recipe.yaml", *flags]
+    done = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert json.loads(done.stdout)["verification"] == "equivalent"
+
+
+def test_the_names_that_other_packages_import_are_pinned():
+    names = "Body Context Edge Match ModelError Node Pattern Refusal Rewrite Tensor"
+    assert extend.__all__ == names.split()
+    assert sorted(re.findall(r"^\| `([A-Z]\w+)` \|", TEXT, re.M)) == [
+        name for name in extend.__all__ if name != "Refusal"
+    ]
+    members = {
+        extend.Rewrite: "apply files",
+        extend.Context: "graph protected",
+        extend.Body: "data controls consumers unique_name",
+        extend.Node: "name op device payload has get_int changed build constant of message",
+        extend.Edge: "node port",
+        extend.Tensor: "array of",
+    }
+    for kind, pinned in members.items():
+        assert set(pinned.split()) <= set(dir(kind))
+
+
+def clustered(*found, form="bare"):
+    class Given(Pattern):
+        name = "given"
+
+        def find(self, body):
+            return found
+
+    source = graph(
+        placeholder("a", [1]),
+        placeholder("b", [1]),
+        node("gap", "Sub", "a", "b"),
+        node("y", "Neg", "gap"),
+        node("other", "Neg", "gap"),
+    )
+    return rewritten(source, Cluster(patterns=[Given()], form=form))
+
+
+def test_a_match_sets_attrs_and_the_order_of_inputs():
+    attrs = {"gain": 0.5, "axes": [1, 2], "mode": "fast", "exact": True}
+    match = Match("y", "Gap", ["gap", "y"], attrs=attrs, inputs=[Edge("b")])
+    assert clustered(match).nodes["y"] == node("y", "Gap", "b", "a", **attrs)
+    function = clustered(match, form="function").graph_def
+    assert run(function, ["y", "other"], {"a": [1], "b": [3]}) == [[2], [2]]
+
+
+@pytest.mark.parametrize(
+    ("found", "reason"),
+    [
+        (Refusal("y", "It is odd."), "It is odd."),
+        (Match("y", "Gap", ["gap", "y"], outputs=[Edge("y")]), "hide 'gap', which 'other' reads"),
+        (Match("y", "Gap", ["y"], outputs=[Edge("gap")]), "does not come from one of its members"),
+        (Match("y", "Gap", ["gap", "y"], inputs=[Edge("gap")]), "is one of its own members"),
+        (Match("y", "Gap", ["a"]), "only inputs, variables and constants"),
+    ],
+)
+def test_a_refusal_or_an_unfit_match_gets_a_row(found, reason):
+    [row] = clustered(found).changes
+    assert (row.action, row.node) == ("declined", "y")
+    assert reason in row.reason
+
+
+def test_a_match_of_a_node_that_does_not_exist_names_the_pattern():
+    with pytest.raises(ModelError, match="pattern given matched 'absent'"):
+        clustered(Match("y", "Gap", ["absent"]))
