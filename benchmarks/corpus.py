@@ -21,7 +21,7 @@ from graphwright.rewrites.boundary import resolve_interfaces
 
 @dataclass(frozen=True)
 class Listed:
-    """An entry of the manifest. It has `file`, `outputs`, `runs`, and in `feed` inputs that work."""
+    """An entry of the manifest: `file`, `outputs`, `runs`, `repeatable`, and inputs in `feed`."""
 
     folder: Path
     entry: dict[str, Any]

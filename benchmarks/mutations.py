@@ -98,7 +98,7 @@ KINDS = (*_DAMAGE, "frozen value")
 def mutants(
     listed: Listed, scratch: Path, kinds: tuple[str, ...] = KINDS, seed: int = 0
 ) -> Iterator[Mutant]:
-    """At most one of each kind. There are none of a model that has no one answer to compare with."""
+    """At most one of each kind. A model with no one answer to compare with has none."""
     source = listed.read()
     expected = _outputs(listed, source)
     if expected is None or listed.entry["repeatable"] is False:

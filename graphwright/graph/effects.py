@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from graphwright.graph.body import Body
-from graphwright.graph.calls import called, reachable_functions
+from graphwright.graph.calls import CALL_OPS, called, reachable_functions
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
-from graphwright.graph.schema import op_definition
+from graphwright.graph.schema import Message, op_definition
 
 SWITCH_OPS = frozenset({"Switch", "RefSwitch"})
 MERGE_OPS = frozenset({"Merge", "RefMerge"})
@@ -39,14 +39,17 @@ def is_safe(op: str) -> bool:
 def is_random(op: str) -> bool:
     """Whether the op draws numbers that change from run to run."""
     definition = op_definition(op)
-    if definition is None or not definition.is_stateful:
+    if definition is None or not definition.is_stateful or op in CALL_OPS:
         return False
-    return (op.startswith(("Stateful", "Rng")) and "Call" not in op) or (
-        any(attr.name == "seed" for attr in definition.attr)
-        and not op.startswith("Cudnn")
-        and "Dataset" not in op
-        and "Queue" not in op
-    )
+    if op.startswith(("Stateful", "Rng")):
+        return True
+    # These take a seed, and draw nothing in inference.
+    is_exempt = op.startswith("Cudnn") or "Dataset" in op or "Queue" in op
+    return _takes_a_seed(definition) and not is_exempt
+
+
+def _takes_a_seed(definition: Message) -> bool:
+    return any(attr.name == "seed" for attr in definition.attr)
 
 
 @cache
@@ -66,18 +69,24 @@ def is_pure(op: str) -> bool:
     definition = op_definition(op)
     if definition is None or definition.is_stateful or op in FLOW_OPS or not is_safe(op):
         return False
-    return (
-        not any(argument.is_ref for argument in definition.input_arg)
-        and not any(attr.name == "seed" for attr in definition.attr)
-        and not op.startswith(("TensorArray", "Stack"))
-    )
+    # TensorFlow calls these stateless, but they use a handle, write into an input or draw.
+    if op.startswith(("TensorArray", "Stack", "Inplace")) or _takes_a_seed(definition):
+        return False
+    return not any(argument.is_ref for argument in definition.input_arg)
+
+
+@cache
+def may_be_training_op(op: str) -> bool:
+    # Keras 3 draws a dropout's mask with a stateless op, whose seed it keeps in a variable.
+    is_seeded = op.startswith(("StatelessRandom", "StatelessTruncated")) and "Get" not in op
+    return is_seeded or is_random(op) or op in FUSED_BATCH_NORM_OPS
 
 
 def is_training_op(node: Node) -> bool:
     """A random op, or a batch norm that uses the batch's own statistics."""
     if node.op in FUSED_BATCH_NORM_OPS:
         return node.get_bool("is_training")
-    return is_random(node.op)
+    return may_be_training_op(node.op)
 
 
 def with_functions(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Body, Node]]:

@@ -87,11 +87,13 @@ def _holds_state(op: str) -> bool:
 
 def _users(body: Body, holder: Node) -> Iterator[Node]:
     handles = [holder]
-    if holder.op not in VARIABLE_OPS and holder.has("shared_name"):
+    is_named = holder.op not in VARIABLE_OPS and holder.has("shared_name")
+    if is_named and (shared := holder.get_string("shared_name")):
         # Nodes that share a name are handles to one resource.
-        if shared := holder.get_string("shared_name"):
-            twins = (node for node in body if node.op == holder.op and node is not holder)
-            handles += [node for node in twins if node.get_string("shared_name") == shared]
+        twins = (node for node in body if node.op == holder.op and node is not holder)
+        handles += [
+            n for n in twins if n.has("shared_name") and n.get_string("shared_name") == shared
+        ]
     for handle in handles:
         for user in body.consumers(handle.name):
             if any(edge.node == handle.name for edge in body.data(user)):

@@ -37,9 +37,9 @@ def first_divergence(
     twins = {}
     for value in theirs.before([wrong], lambda _: True)[:_MAX_VALUES]:
         twin = Value(by_name.get("/".join(value.site), ()), value.port)
-        if theirs.can_fetch(value) and ours.can_fetch(twin):
-            if theirs.dtype(value) is ours.dtype(twin):
-                twins[f"value {value}"] = twin, value
+        can_fetch = theirs.can_fetch(value) and ours.can_fetch(twin)
+        if can_fetch and theirs.dtype(value) is ours.dtype(twin):
+            twins[f"value {value}"] = twin, value
     source, output = (
         replace(
             assemble(draft, {label: values[side] for label, values in twins.items()}),
@@ -87,7 +87,7 @@ def _named(flat: Flat, value: Value) -> str:
 
 
 def _cause(pair: Pair, first: Value, suspects: list[Value]) -> str:
-    """Who reads a wrong constant, or what differs inside a loop or a branch, where none can look."""
+    """Who reads a wrong constant, or what differs inside a loop or a branch."""
     flat = pair.output.flat
     node, sites = flat.nodes[first.site], {value.site for value in suspects}
     if node.op == "Const":
@@ -104,9 +104,9 @@ def _changed_in_loop(pair: Pair, first: Value) -> Node | None:
     behind = flat.before(flat.inputs[first.site], lambda value: value.site in flat.in_loops)
     for value in behind:
         node = flat.nodes[value.site]
-        if value.site in flat.in_loops and len(value.site) == 1:
-            if not same_node(theirs, node, ours, ours.nodes.get(node.name)):
-                return node
+        is_inside = value.site in flat.in_loops and len(value.site) == 1
+        if is_inside and not same_node(theirs, node, ours, ours.nodes.get(node.name)):
+            return node
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.body import Body, producer
 from graphwright.graph.effects import FUSED_BATCH_NORM_OPS
@@ -12,6 +13,9 @@ from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import CONTROL, Edge
 from graphwright.graph.schema import Message
 from graphwright.verify.verdict import DifferenceError
+
+# The output's side of an input that it does not have.
+NOWHERE = Edge("")
 
 
 class Side(NamedTuple):
@@ -94,25 +98,27 @@ class _Pairing:
 
     def _entry(self, signature: str | None, inputs: list[Link], outputs: list[Link]) -> Entry:
         declared = {link.source for link in inputs}
-        cuts = [self._link(str(edge), edge) for edge in self.cuts if edge not in declared]
-        inputs += [link for link in cuts if link.output.node in self.output.main]
-        inputs += [link._replace(output=Edge("")) for link in cuts if link not in inputs]
+        for link in (self._link(str(edge), edge) for edge in self.cuts if edge not in declared):
+            inputs.append(
+                link if link.output.node in self.output.main else link._replace(output=NOWHERE)
+            )
+        outputs = [link for link in outputs if not _is_bcq_data(self.source.main, link.source)]
         for role, links in (("input", inputs), ("output", outputs)):
             for link in links:
-                if link.output.node and _exists(self.source.main, link.source):
+                if not _exists(self.source.main, link.source):
+                    raise ModelError(f"the source has no tensor for its {role} {link.label!r}")
+                if link.output != NOWHERE:
                     self._require(role, link)
-        kept = (link for link in outputs if not _is_bcq_data(self.source.main, link.source))
-        return Entry(signature, tuple(inputs), tuple(kept))
+        return Entry(signature, tuple(inputs), tuple(outputs))
 
     def _require(self, role: str, link: Link) -> None:
         if not _exists(self.output.main, link.output):
             raise DifferenceError(f"The output has no {role} {link.label!r}.")
         ours, theirs = self.source.main.dtype(link.source), self.output.main.dtype(link.output)
         if ours and theirs and ours is not theirs:
-            if role == "input" or not _is_bcq_data(self.source.main, link.source):
-                raise DifferenceError(
-                    f"The {role} {link.label!r} is {ours} in the source and {theirs} in the output."
-                )
+            raise DifferenceError(
+                f"The {role} {link.label!r} is {ours} in the source and {theirs} in the output."
+            )
 
     def _link(self, label: str, edge: Edge, dims: Dims = None) -> Link:
         return Link(label, edge, self.renamed.get(edge, edge), dims)

@@ -1,5 +1,6 @@
 """Runs both sides of one entry point on the same inputs, and weighs what they return."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -24,7 +25,13 @@ from graphwright.verify.runnable.program import Feeds, Results
 from graphwright.verify.runnable.start import output_start, source_start
 from graphwright.verify.session import RunError
 from graphwright.verify.trials import Record, Trial, record, trial_name
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, counted, listed
+from graphwright.verify.verdict import (
+    DifferenceError,
+    UnverifiedError,
+    counted,
+    listed,
+    output_at_fault,
+)
 
 _Key = tuple[str, int]
 _GIVEN_OPS = PLACEHOLDER_OPS | VARIABLE_OPS | {"Const"}
@@ -42,7 +49,7 @@ class Evidence:
 
 
 class Execution:
-    """`shared` are the variables that another entry point writes, or None where there is no other."""
+    """`shared` are the variables that another signature writes, or None if there is no other."""
 
     def __init__(self, pair: Pair, options: VerifyOptions, shared: set[str] | None) -> None:
         self.pair, self.shared, self.limits = pair, shared, Limits(options)
@@ -57,10 +64,8 @@ class Execution:
         )
         self.evidence = Evidence(notes=list(pair.notes))
         self.source = assemble(source, self._taps(0))
-        try:
+        with output_at_fault():
             self.output = assemble(output, self._taps(1))
-        except ModelError as error:
-            raise DifferenceError(f"The output cannot be run: {error}.") from None
 
     def _taps(self, side: int) -> dict[str, Value]:
         return {label: values[side] for label, values in self.probes.items()}
@@ -77,8 +82,7 @@ class Execution:
         try:
             start = source_start(pair.source, self.limits.evaluate)
             self.source = replace(self.source, start=self._moved(start.values))
-            seconds = self.limits.options.timeout_seconds / 3
-            found = self.limits.call(record, self.source, self.outputs, pair.inputs, given, seconds)
+            found = self._record(given)
         except ChildLostError as error:
             raise UnverifiedError(
                 f"Running the source {error}. Give smaller inputs in `verify.feeds`, or raise "
@@ -104,6 +108,17 @@ class Execution:
         self._judge(found, trials, outcomes)
         self._note(found, made_up=sorted(start.values.keys() - start.restored))
         return self.evidence
+
+    def _record(self, samples: list[Feeds]) -> Record:
+        seconds, started = self.limits.options.timeout_seconds / 3, time.monotonic()
+        arguments = self.outputs, self.pair.inputs, samples, seconds
+        try:
+            return self.limits.call(record, self.source, *arguments, False)
+        except ChildLostError:
+            # One bold input may have crashed a kernel, or been taken for a size.
+            if not self.pair.inputs or time.monotonic() - started > 2 * seconds:
+                raise
+            return self.limits.call(record, self.source, *arguments, True)
 
     def _moved(self, start: Feeds) -> Feeds:
         """As if another entry point had been called, to show a variable that was taken as fixed."""

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CALL_OPS, bindings
 from graphwright.graph.dtypes import DType
-from graphwright.graph.effects import ENTER_OPS, FLOW_OPS
+from graphwright.graph.effects import ENTER_OPS, FLOW_OPS, is_random
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 
 # The calls that lead to a node, outermost first, and then its own name.
 Site = tuple[str, ...]
+ARITHMETIC_OPS = frozenset({"Add", "AddV2", "Sub", "Mul"})
 _MAX_DEPTH = 30
 _MAX_OPENED_NODES = 500_000
 
@@ -116,6 +117,13 @@ class Flat:
                 break
             value = self.inputs[value.site][0]
         return self.nodes[value.site]
+
+    def has_random_operand(self, site: Site) -> bool:
+        """Whether it reads fresh random numbers, scaled or shifted, as a dropout's mask does."""
+        behind = self.before(
+            self.inputs[site], lambda value: self.nodes[value.site].op in ARITHMETIC_OPS
+        )
+        return any(is_random(self.nodes[value.site].op) for value in behind)
 
     def after(
         self, start: Value, passes: Callable[[Node, int], bool]

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.interface import Intent
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.entries import NOWHERE, Entry, Link, Side
 from graphwright.verify.flat import Value
 from graphwright.verify.inputs.given import with_feed
 from graphwright.verify.inputs.makers import Booleans, Default, Fixed, Maker
@@ -20,7 +19,7 @@ from graphwright.verify.options import VerifyOptions
 from graphwright.verify.runnable.bare import define_bare_ops, spell_out_svdf_ops
 from graphwright.verify.runnable.draft import Draft
 from graphwright.verify.runnable.svdf import unfused_memory
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, listed
+from graphwright.verify.verdict import DifferenceError, UnverifiedError, listed, output_at_fault
 
 _MAX_INPUT_BYTES = 1 << 30
 _WITH_DEFAULT = "PlaceholderWithDefault"
@@ -45,18 +44,19 @@ def make_pair(
         if (node := Edge.parse(name).node) in ours.main:
             ours.hold(node, tensor)
     zeroed = [edge for edge in map(Edge.parse, sorted(intent.zeroed)) if edge.node in ours.main]
-    links = {link.source: link for link in entry.inputs if link.source.node in ours.main}
-    links |= {edge: Link(str(edge), edge, Edge("")) for edge in zeroed}
+    links = {link.source: link for link in entry.inputs}
+    links |= {edge: Link(str(edge), edge, NOWHERE) for edge in zeroed}
     for link in links.values():
         _cut(pair, link)
     for name in ours.unsafe_defaults():
-        twin = Edge(name) if name in theirs.main else Edge("")
+        twin = Edge(name) if name in theirs.main else NOWHERE
         links.setdefault(Edge(name), Link(name, Edge(name), twin))
         _cut(pair, links[Edge(name)], always=True)
         pair.notes.append(f"{name!r} was always fed, as its default is never run.")
     _stand_in_for_bare_ops(pair, intent, zeroed)
     ours.close()
-    theirs.close()
+    with output_at_fault():
+        theirs.close()
     _feed_placeholders(pair)
     uses = Uses(ours, theirs.flat)
     for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
@@ -82,11 +82,9 @@ def _cut(pair: Pair, link: Link, *, always: bool = False) -> None:
 def _stand_in_for_bare_ops(pair: Pair, intent: Intent, zeroed: list[Edge]) -> None:
     ours, theirs = pair.source, pair.output
     cells = spell_out_svdf_ops(ours.graph)
-    try:
+    with output_at_fault():
         define_bare_ops(theirs.graph, intent.definitions, ours.original.graph)
         their_cells = spell_out_svdf_ops(theirs.graph)
-    except ModelError as error:
-        raise DifferenceError(f"The output cannot be run: {error}.") from None
     needed, their_needed = ours.needed(), theirs.needed()
     dropped = [Edge.parse(name) for name in sorted(intent.dropped)]
     for name, memory in their_cells.items():
@@ -141,10 +139,13 @@ def _input(pair: Pair, uses: Uses, link: Link, is_zeroed: bool) -> Input:
     else:
         makers, is_setting = uses.makers(value, dtype), False
         if dtype.kind == "float" and is_single and uses.is_rate(value):
-            makers, is_setting = [makers[-1], Fixed(np.ones(())), Fixed(np.zeros(()))], True
+            makers, is_setting = [Fixed(np.ones(())), Fixed(np.zeros(())), makers[-1]], True
     if node.op == _WITH_DEFAULT:
-        makers = makers if is_setting else makers[:2]
-        makers, is_setting = [Default(), *makers] if is_single else [*makers, Default()], True
+        if is_setting or not is_single:
+            makers = [*makers[: 3 if is_setting else 2], Default()]
+        else:
+            makers = [Default(), *makers[:2]]
+        is_setting = True
     names = (name, f"{link.source.node}:{link.source.port}", link.label)
     return Input(tuple(dict.fromkeys(names)), dtype, dims, tuple(makers), is_setting)
 

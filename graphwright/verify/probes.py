@@ -7,9 +7,10 @@ for very different inputs.
 from graphwright.graph.node import Edge
 from graphwright.verify.flat import Flat, Site, Value
 
-_DECISION_OPS = frozenset(
+_COMPARING_OPS = frozenset({"Greater", "GreaterEqual", "Less", "LessEqual"})
+_DECISION_OPS = _COMPARING_OPS | (
     {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "TopKV2", "Sign", "Round"}
-    | {"Greater", "GreaterEqual", "Less", "LessEqual", "CTCGreedyDecoder", "CTCBeamSearchDecoder"}
+    | {"CTCGreedyDecoder", "CTCBeamSearchDecoder"}
     | {"NonMaxSuppression", "CombinedNonMaxSuppression"}
     | {f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)}
 )
@@ -46,6 +47,7 @@ def _decisions(flat: Flat, outputs: list[Edge]) -> dict[tuple[str, str], Site]:
         (op, "/".join(value.site)): value.site
         for value in flat.before(map(flat.resolve, outputs), is_after_layers)
         if (op := flat.nodes[value.site].op) in _DECISION_OPS
+        and not (op in _COMPARING_OPS and flat.has_random_operand(value.site))
     }
 
 

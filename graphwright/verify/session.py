@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphwright.errors import GraphwrightError
+from graphwright.graph.calls import CALL_OPS
 from graphwright.graph.dtypes import Array
-from graphwright.verify.runnable.program import Feeds, Program, Results, variable_label
+from graphwright.verify.runnable.program import SHAPE_ATTRS, Feeds, Program, Results, variable_label
 
 _NODE = re.compile(r"\{\{node ([^}]+)\}\}")
 _CLUTTER = re.compile(r"\s*\[\[.*|\{\{function_node [^}]*\}\}\s*|\(defined at [^)]*\)", re.DOTALL)
@@ -38,7 +39,7 @@ def _run_error(error: BaseException) -> RunError:
     return RunError(cause or type(error).__name__, node and node[1])
 
 
-def quiet_config() -> Any:
+def _plain_config() -> Any:
     """No optimiser, since the graph is to be run as it stands, and one op at a time."""
     import tensorflow as tf
 
@@ -57,9 +58,9 @@ class Runner:
         self.program = program
         self._failures = (tf.errors.OpError, ValueError, TypeError, RuntimeError, MemoryError)
         self._session: Any = None
+        self._options = tf.compat.v1.RunOptions()
         graph_def = tf.compat.v1.GraphDef.FromString(program.graph_def)
-        if not program.keeps_shapes:
-            _drop_shapes(graph_def)
+        _adjust(graph_def, program.keeps_shapes)
         self._graph = tf.Graph()
         try:
             with self._graph.as_default():
@@ -74,6 +75,10 @@ class Runner:
         if self._session is not None:
             self._session.close()
             self._session = None
+
+    def give_up_after(self, seconds: float) -> None:
+        """From now on, a step that takes longer is a RunError."""
+        self._options.timeout_in_ms = round(seconds * 1000)
 
     def run(self, steps: Sequence[Feeds], labels: Collection[str] | None = None) -> Results:
         """With no labels given, every fetch, and the last value of each variable that changed."""
@@ -93,7 +98,7 @@ class Runner:
         if program.needs_new_session:
             self.__exit__()
         is_new = self._session is None
-        session = self._session or tf.compat.v1.Session(graph=self._graph, config=quiet_config())
+        session = self._session or tf.compat.v1.Session(graph=self._graph, config=_plain_config())
         if program.start and (is_new or program.writes_state):
             variables = [(program.variables[name], each) for name, each in program.start.items()]
             # Copies, because an op may write into the buffer that it was fed.
@@ -109,7 +114,9 @@ class Runner:
         for step, inputs in enumerate(steps):
             fed = {tensor: inputs[name] for name, tensor in program.feeds.items() if name in inputs}
             values, carried, _ = self._session.run(
-                [fetches, dict(program.carried), program.targets], program.held | fed | carried
+                [fetches, dict(program.carried), program.targets],
+                program.held | fed | carried,
+                self._options,
             )
             for label, (value, *is_dead) in values.items():
                 if not any(is_dead):
@@ -147,12 +154,17 @@ def _array(value: Any) -> Array:
     return array[array.dtype.names[0]] if array.dtype.names else array
 
 
-def _drop_shapes(graph_def: Any) -> None:
+def _adjust(graph_def: Any, keeps_shapes: bool) -> None:
     functions = graph_def.library.function
-    holders = [*graph_def.node, *functions]
-    for function in functions:
-        holders += [*function.node_def, *function.arg_attr.values()]
-    for holder in holders:
-        for key in ("_output_shapes", "_input_shapes"):
+    nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
+    config = _plain_config().SerializeToString()
+    for node in nodes:
+        if node.op in CALL_OPS:
+            # A call brings its own options, under which Grappler would rewrite its function.
+            node.attr["config_proto"].s = config
+            node.attr["config"].s = node.attr["executor_type"].s = b""
+    arguments = (each for function in functions for each in function.arg_attr.values())
+    for holder in () if keeps_shapes else (*nodes, *functions, *arguments):
+        for key in SHAPE_ATTRS:
             if key in holder.attr:
                 del holder.attr[key]

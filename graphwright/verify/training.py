@@ -6,11 +6,10 @@ from graphwright.errors import ModelError
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, bindings
 from graphwright.graph.effects import (
-    FUSED_BATCH_NORM_OPS,
     MERGE_OPS,
     SWITCH_OPS,
-    is_random,
     is_training_op,
+    may_be_training_op,
     with_functions,
 )
 from graphwright.graph.interface import Interface, fed_nodes, fetched_nodes
@@ -26,7 +25,7 @@ _Known = Mapping[Edge, int]
 def live_training(graph: Graph, interface: Interface) -> list[tuple[Body, Node]]:
     """Those in a branch that a constant flag has turned off do not count."""
     ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
-    if not any(op in FUSED_BATCH_NORM_OPS or is_random(op) for op in ops):
+    if not any(map(may_be_training_op, ops)):
         return []
     search = _Search(graph)
     search.visit(graph.main, fetched_nodes(graph, interface), {}, fed_nodes(graph, interface))

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,19 +17,27 @@ from graphwright.verify.session import RunError, Runner
 from graphwright.verify.verdict import UnverifiedError, listed
 
 _MAX_ATTEMPTS = 500
-_MAX_SETTINGS = 15
+_SETTINGS = 15
 _MAX_CALMING_SETTINGS = 35
 _RANDOM_REPEATS = 3
+_QUICK_SECONDS = 0.5
+_LEAST_PATIENCE_SECONDS = 2
+_PATIENCE = 20
 
 
 @dataclass
 class Trial:
-    """`results` leaves out the labels in `unsteady`, which changed when the trial was repeated."""
+    """`unsteady` are the labels that changed on a repeat, here or with the same flags and rates."""
 
     steps: list[Feeds]
     results: Results
     unsteady: set[str]
+    seconds: float
     is_sample: bool = False
+
+    def distrust(self, labels: set[str]) -> None:
+        self.unsteady |= labels
+        self.results = {key: each for key, each in self.results.items() if key[0] not in labels}
 
     def weak(self, outputs: Sequence[str]) -> list[str]:
         """The outputs about which it proves nothing."""
@@ -52,8 +61,13 @@ def record(
     inputs: list[Input],
     samples: list[Feeds],
     seconds: float,
+    is_cautious: bool,
 ) -> Record:
-    """Trials stop being added once `seconds` have passed. Raises UnverifiedError if none runs."""
+    """Raises UnverifiedError if no trial runs.
+
+    Trials stop being added once `seconds` have passed. A cautious record tries no large values and
+    no second shape.
+    """
     try:
         runner = Runner(program)
     except RunError:
@@ -62,12 +76,14 @@ def record(
         except RunError as error:
             raise UnverifiedError(f"TensorFlow cannot import the source: {error}.") from None
     with runner:
-        return _Recorder(runner, outputs, time.monotonic() + seconds).record(inputs, samples)
+        recorder = _Recorder(runner, outputs, time.monotonic() + seconds, is_cautious)
+        return recorder.record(inputs, samples)
 
 
 class _Recorder:
-    def __init__(self, runner: Runner, outputs: list[str], deadline: float) -> None:
+    def __init__(self, runner: Runner, outputs: list[str], deadline: float, is_cautious: bool):
         self.runner, self.outputs, self.deadline = runner, outputs, deadline
+        self.is_cautious = is_cautious
         self.found = Record(keeps_shapes=runner.program.keeps_shapes)
 
     def record(self, inputs: list[Input], samples: list[Feeds]) -> Record:
@@ -92,7 +108,17 @@ class _Recorder:
                 return self.found
             raise UnverifiedError(self.found.problem or _advice(inputs, error)) from None
         trials.append(trial)
-        trials += self._variations(inputs, forms) if inputs else []
+        by_setting = {_setting(inputs, forms): [trial]}
+        # Other values may send a loop round for ever, which should cost only that trial.
+        self.runner.give_up_after(_LEAST_PATIENCE_SECONDS + _PATIENCE * trial.seconds)
+        for guess, other in self._variations(inputs, forms) if inputs else ():
+            trials.append(other)
+            by_setting.setdefault(_setting(inputs, guess), []).append(other)
+        # Randomness can hide by chance in one trial.
+        for alike in by_setting.values():
+            unsteady = {label for each in alike for label in each.unsteady}
+            for each in alike:
+                each.distrust(unsteady)
         return self.found
 
     def _is_late(self) -> bool:
@@ -102,54 +128,54 @@ class _Recorder:
     def _run(self, inputs: list[Input], forms: Forms, style: int = 0, seed: int = 0) -> Trial:
         program = self.runner.program
         steps = [make_feeds(inputs, forms, style, (seed, step)) for step in range(program.steps)]
-        trial = Trial(steps, self.runner.run(steps), set())
-        is_first = not self.found.trials
-        repeats = _RANDOM_REPEATS if program.is_random else int(is_first or program.writes_state)
+        started = time.monotonic()
+        first = self.runner.run(steps)
+        trial = Trial(steps, first, set(), time.monotonic() - started)
+        repeats = int(not self.found.trials or program.writes_state or program.is_random)
+        if program.is_random and trial.seconds < _QUICK_SECONDS:
+            repeats = _RANDOM_REPEATS
         for _ in range(repeats):
-            again = self.runner.run(steps)
-            for key in trial.results.keys() | again.keys():
-                ours, theirs = trial.results.get(key), again.get(key)
-                if ours is None or theirs is None or Tolerances().gap(ours, theirs).problem:
-                    trial.unsteady.add(key[0])
-            if trial.unsteady.issuperset(self.outputs):
-                break
-        trial.results = {
-            key: value
-            for key, value in trial.results.items()
-            if key[0] not in trial.unsteady
+            unsteady = _unsteady(first, self.runner.run(steps))
+            if any(label in program.fetches and label not in self.outputs for label in unsteady):
+                unsteady.update(self.outputs)  # A decision on random values repeats only by luck.
+            trial.distrust(unsteady)
+        if style >= FIRST_WIDE_STYLE:
             # Where the source overflows, a sound rewrite may overflow elsewhere.
-            and (style < FIRST_WIDE_STYLE or not is_float(value) or np.isfinite(value).all())
-        }
+            trial.results = {
+                key: value
+                for key, value in trial.results.items()
+                if not is_float(value) or np.isfinite(value).all()
+            }
         return trial
 
     def _search(self, inputs: list[Input], start: Forms) -> tuple[Forms, Trial]:
-        """Best first: an error that is new, and further into the graph, is the one to work on."""
+        """Each new kind of error is a lead. Those furthest into the graph take turns."""
         order = self.runner.program.order
-        leads: list[tuple[int, RunError, Iterator[Forms]]] = []
-        tried, errors = set[Forms](), set[tuple[str | None, str]]()
+        leads: dict[int, deque[Iterator[Forms]]] = {}
+        errors: dict[tuple[str | None, str], RunError] = {}
+        tried = set[Forms]()
         forms: Forms | None = start
         while forms is not None:
             tried.add(forms)
             try:
                 return forms, self._run(inputs, forms)
             except RunError as error:
-                if (kind := (error.node, re.sub(r"\d+", "", error.cause))) not in errors:
-                    errors.add(kind)
-                    repairs = shapes.repairs(inputs, forms, error.cause) if inputs else iter(())
-                    leads.append((order.get(error.node or "", -1), error, repairs))
-                    leads.sort(key=lambda lead: lead[0])
-            if len(tried) >= _MAX_ATTEMPTS or time.monotonic() > self.deadline:
-                break
-            untried = (each for lead in reversed(leads) for each in lead[2] if each not in tried)
-            forms = next(untried, None)
-        raise leads[-1][1]
+                kind = error.node, re.sub(r"\d+", "", error.cause)
+                if errors.setdefault(kind, error) is error and inputs:
+                    repairs = shapes.repairs(inputs, forms, error.cause)
+                    untried = (each for each in repairs if each not in tried)
+                    leads.setdefault(order.get(error.node or "", -1), deque()).appendleft(untried)
+            is_spent = len(tried) >= _MAX_ATTEMPTS or time.monotonic() > self.deadline
+            forms = None if is_spent else _next_guess(leads)
+        raise max(errors.values(), key=lambda error: order.get(error.node or "", -1))
 
     def _strongest(self, inputs: list[Input], forms: Forms, trial: Trial) -> tuple[Forms, Trial]:
         """Look for settings that turn randomness off, and for sizes that give a result."""
         for guess in shapes.settings(inputs, forms, _MAX_CALMING_SETTINGS):
             forms, trial = self._stronger(inputs, forms, trial, guess)
-        for guess in shapes.enlargements(inputs, forms) if not trial.unsteady else ():
-            forms, trial = self._stronger(inputs, forms, trial, guess)
+        for guess in shapes.enlargements(inputs, forms):
+            if not (trial.unsteady or self.is_cautious) and trial.seconds < _QUICK_SECONDS:
+                forms, trial = self._stronger(inputs, forms, trial, guess)
         return forms, trial
 
     def _stronger(
@@ -168,19 +194,43 @@ class _Recorder:
         except RunError:
             return None
 
-    def _variations(self, inputs: list[Input], forms: Forms) -> Iterator[Trial]:
+    def _variations(self, inputs: list[Input], forms: Forms) -> Iterator[tuple[Forms, Trial]]:
         """Each group gives at most one trial: the first of its members that runs."""
-        groups = [[(each, 1), (each, 0)] for each in shapes.settings(inputs, forms, _MAX_SETTINGS)]
-        groups += [[(forms, style), (forms, 0)] for style in range(1, STYLES)]
+        groups = [[(forms, style), (forms, 0)] for style in range(1, STYLES)]
+        groups[1:1] = [[(each, 1), (each, 0)] for each in shapes.settings(inputs, forms, _SETTINGS)]
         others = [each for each in shapes.other_shapes(inputs, forms) if each != forms]
         groups.append([(each, style) for style in (1, 0) for each in dict.fromkeys(others)])
+        if self.is_cautious:
+            groups = [group[-1:] for group in groups[:-1]]
         for seed, group in enumerate(groups, 1):
             for guess, style in group:
                 if self._is_late():
                     return
                 if trial := self._attempt(inputs, guess, style, seed):
-                    yield trial
+                    yield guess, trial
                     break
+
+
+def _next_guess(leads: dict[int, deque[Iterator[Forms]]]) -> Forms | None:
+    for position in sorted(leads, reverse=True):
+        while queue := leads[position]:
+            if (guess := next(queue[0], None)) is not None:
+                queue.rotate(-1)
+                return guess
+            queue.popleft()
+    return None
+
+
+def _setting(inputs: list[Input], forms: Forms) -> tuple[int, ...]:
+    return tuple(form.maker for each, form in zip(inputs, forms, strict=True) if each.is_setting)
+
+
+def _unsteady(first: Results, again: Results) -> set[str]:
+    return {key[0] for key in first.keys() ^ again.keys()} | {
+        key[0]
+        for key in first.keys() & again.keys()
+        if Tolerances().gap(first[key], again[key]).problem
+    }
 
 
 def _given(spec: Input, sample: Feeds) -> Input:

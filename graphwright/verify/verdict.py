@@ -1,10 +1,11 @@
 """What verification concludes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from graphwright.errors import GraphwrightError
+from graphwright.errors import GraphwrightError, ModelError
 
 Kind = Literal["identical", "equivalent", "different", "unverified"]
 
@@ -29,6 +30,15 @@ class DifferenceError(GraphwrightError):
     def __init__(self, message: str, max_abs_error: float | None = None) -> None:
         super().__init__(message)
         self.max_abs_error = max_abs_error
+
+
+@contextmanager
+def output_at_fault() -> Iterator[None]:
+    """For work on the output that has already succeeded on the source."""
+    try:
+        yield
+    except ModelError as error:
+        raise DifferenceError(f"The output cannot be run: {error}.") from None
 
 
 def listed(names: Iterable[str], limit: int = 3) -> str:

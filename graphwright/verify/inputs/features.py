@@ -7,7 +7,8 @@ from typing import NamedTuple
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.dtypes import Array, DType, dtype_of
 from graphwright.graph.node import Node
-from graphwright.graph.schema import Message, op_definition
+from graphwright.graph.schema import op_definition
+from graphwright.verify.runnable.arity import positions
 
 PARSING_OPS = frozenset(
     {"ParseExample", "ParseExampleV2", "ParseSingleExample"}
@@ -34,7 +35,7 @@ def parsed_features(node: Node, constant: Callable[[int], Array]) -> list[Parsed
     """
     definition = op_definition(node.op)
     assert definition is not None
-    inputs, ports = _positions(node, definition.input_arg), _positions(node, definition.output_arg)
+    inputs, ports = positions(node, definition.input_arg), positions(node, definition.output_arg)
     found = []
     for argument in definition.output_arg:
         if not argument.name.endswith("_values"):
@@ -58,14 +59,4 @@ def parsed_features(node: Node, constant: Callable[[int], Array]) -> list[Parsed
                     group.startswith("feature_list"),
                 )
             )
-    return found
-
-
-def _positions(node: Node, arguments: list[Message]) -> dict[str, range]:
-    found, start = {}, 0
-    for argument in arguments:
-        count = node.get_int(argument.number_attr) if argument.number_attr else 1
-        if argument.type_list_attr:
-            count = len(node.get_list(argument.type_list_attr, "type"))
-        found[argument.name], start = range(start, start + count), start + count
     return found

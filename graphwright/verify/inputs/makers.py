@@ -65,7 +65,7 @@ class Floats:
     def _real(self, generator: Generator, shape: Shape, style: int) -> Array:
         size, wide = np.prod(shape), 255 if self.dtype.numpy.itemsize > 2 else 16
         if size <= 4 and self.near_loops:
-            return generator.uniform(0.4, 0.8, shape)
+            return generator.uniform(0.4, 0.8, shape) / (8 if size > 1 and style == 1 else 1)
         if size == 1:
             return generator.uniform(*((0.3, 0.9), (-2, -0.1), (6, 9), (1, 3))[style], shape)
         if style % 2:
@@ -75,7 +75,7 @@ class Floats:
 
 @dataclass(frozen=True)
 class Integers:
-    """Bits first, which suit masks and any index. A few lone numbers may be sizes, so stay small."""
+    """Bits first, which suit masks and any index. A few numbers may be sizes, so stay small."""
 
     dtype: DType
 

@@ -13,6 +13,7 @@ _BATCH, _SIDE, _CHANNELS = 2, 32, 3
 _COMMON_SIZES = (1, 64, 128, 28, 224, 256, 96, 299, 512, 8, 2, 3)
 _LARGE_ELEMENTS = 100_000
 _MAX_GUESSED_ELEMENTS = 1 << 24
+_MAX_GUESSED_STRINGS = 256
 # Which of an input's unknown dims a guess sets.
 _PARTS = ("last", "inner", "first", "leading", "second")
 
@@ -70,7 +71,7 @@ def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms
     groups = [[index] for index in everything] + [everything] * (len(inputs) > 1)
     ranks = (
         _with(forms, {i: forms[i]._replace(shape=_filled((-1,) * rank)) for i in unknown})
-        for rank, group in product((2, 4, 3, 1, 5, 0), groups)
+        for rank, group in product((2, 1, 4, 3, 5, 0), groups)
         if (unknown := [i for i in group if inputs[i].dims is None and not inputs[i].is_setting])
     )
     makers = (
@@ -92,8 +93,12 @@ def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms
         sized(lambda now: _scaled(now, numbers)),
         sized(lambda _: _COMMON_SIZES),
     )
-    allowed = max(_MAX_GUESSED_ELEMENTS, element_count(forms))
-    return (guess for guess in guesses if element_count(guess) <= allowed)
+    return (guess for guess in guesses if all(map(_is_modest, inputs, forms, guess)))
+
+
+def _is_modest(spec: Input, old: Form, new: Form) -> bool:
+    limit = _MAX_GUESSED_STRINGS if spec.dtype.kind == "string" else _MAX_GUESSED_ELEMENTS
+    return math.prod(new.shape) <= max(limit, math.prod(old.shape))
 
 
 def _scaled(size: int, numbers: list[int]) -> list[int]:
@@ -115,7 +120,7 @@ def enlargements(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
 def other_shapes(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
     """Forms that differ in every unknown dim, or else in some, to show a size that was built in."""
     scalars = [i for i, each in enumerate(inputs) if each.dims is None and not each.is_setting]
-    scalars = [index for index in scalars if not forms[index].shape]
+    scalars = [i for i in scalars if not forms[i].shape and inputs[i].dtype.kind == "float"]
     for group in [scalars, *([index] for index in scalars)]:
         yield _with(forms, {index: forms[index]._replace(shape=(2, 3)) for index in group})
     for parts in (("first", "second", "last"), ("first", "second"), ("first", "inner"), ("first",)):

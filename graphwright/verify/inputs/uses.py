@@ -13,7 +13,7 @@ from graphwright.graph.effects import is_random, with_functions
 from graphwright.graph.interface import assets
 from graphwright.graph.node import Node
 from graphwright.graph.variables import VARIABLE_OPS
-from graphwright.verify.flat import Flat, Site, Value
+from graphwright.verify.flat import ARITHMETIC_OPS, Flat, Site, Value
 from graphwright.verify.inputs.features import PARSING_OPS, parsed_features
 from graphwright.verify.inputs.makers import Between, Fixed, Floats, Indices, Integers, Maker
 from graphwright.verify.inputs.strings import (
@@ -35,7 +35,6 @@ _MOVING_OPS = frozenset(
     | {"Unpack", "Tile", "Pad", "Unique", "Enter", "Switch", "StopGradient", "EnsureShape"}
 )
 _JOINING_OPS = frozenset({"Pack", "ConcatV2", "Merge", "Split", "IdentityN"})
-_ARITHMETIC_OPS = frozenset({"Add", "AddV2", "Sub", "Mul"})
 _MASK_OPS = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})
 _IMAGE_OPS = frozenset({"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeImage", "DecodeBmp"})
 _IMAGE_SIZES = (64, 224, 28, 32, 96, 128, 256, 299)
@@ -74,24 +73,17 @@ class Uses:
         """Whether it may be a dropout's rate or keep probability."""
 
         def passes(node: Node, _: int) -> bool:
-            return node.op in _MOVING_OPS | _ARITHMETIC_OPS | {"Merge", "SelectV2", "Select"}
+            return node.op in _MOVING_OPS | ARITHMETIC_OPS | {"Merge", "SelectV2", "Select"}
 
         if not any(map(is_random, self._ops)):
             return False
         for site, _ in self.flat.after(value, passes):
             node = self.flat.nodes[site]
             if any(each.op in _MASK_OPS for each in self._with_callees(node)) and (
-                node.op not in _MASK_OPS or self._has_random_operand(site)
+                node.op not in _MASK_OPS or self.flat.has_random_operand(site)
             ):
                 return True
         return False
-
-    def _has_random_operand(self, site: Site) -> bool:
-        def passes(value: Value) -> bool:
-            return self.flat.nodes[value.site].op in _ARITHMETIC_OPS
-
-        behind = self.flat.before(self.flat.inputs[site], passes)
-        return any(is_random(self.flat.nodes[value.site].op) for value in behind)
 
     def _with_callees(self, node: Node) -> list[Node]:
         functions = reachable_functions(self.draft.graph, [node], gradients=False)

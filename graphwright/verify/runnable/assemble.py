@@ -13,7 +13,7 @@ from graphwright.graph.walks import upstream
 from graphwright.verify.flat import Value
 from graphwright.verify.runnable.draft import Draft
 from graphwright.verify.runnable.nodes import add, add_placeholder, put, tensor_name
-from graphwright.verify.runnable.program import Feeds, Program, Variable
+from graphwright.verify.runnable.program import SHAPE_ATTRS, Feeds, Program, Variable
 from graphwright.verify.runnable.safety import functions_for, refuse_unsafe
 from graphwright.verify.runnable.taps import expose, survive_deadness
 
@@ -21,7 +21,6 @@ from graphwright.verify.runnable.taps import expose, survive_deadness
 _HELD_BYTES = 1 << 20
 _STATEFUL_STEPS = 3
 _MAX_STEPS = 65
-_SHAPE_ATTRS = ("_output_shapes", "_input_shapes")
 _TABLE_WRITERS = ("LookupTableInsert", "LookupTableRemove", "LookupTableImport", "InitializeTable")
 
 
@@ -136,19 +135,12 @@ def _write_node(message: Message, node: Node, seeded: bool) -> None:
     message.MergeFromString(join(node.pieces()) if node.payload else node.raw)
     message.ClearField("device")
     _drop_hints(message.attr)
-    if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
-        # A call brings its own session options, under which Grappler would rewrite its function.
-        options = message_class("ConfigProto")()
-        options.graph_options.rewrite_options.disable_meta_optimizer = True
-        options.graph_options.optimizer_options.opt_level = -1
-        message.attr["config_proto"].s = options.SerializeToString()
-        message.attr["config"].s = message.attr["executor_type"].s = b""
-    elif is_random(node.op) and _takes_a_seed(node.op):
+    if is_random(node.op) and _takes_a_seed(node.op):
         message.attr["seed"].i = 1 + zlib.crc32(node.name.encode()) if seeded else 0
         message.attr["seed2"].i = 0
 
 
 def _drop_hints(attrs: Message) -> None:
     """Attrs that start with an underscore choose devices, kernels and compilers."""
-    for key in [key for key in attrs if key.startswith("_") and key not in _SHAPE_ATTRS]:
+    for key in [key for key in attrs if key.startswith("_") and key not in SHAPE_ATTRS]:
         del attrs[key]

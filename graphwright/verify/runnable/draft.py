@@ -6,6 +6,7 @@ from functools import cached_property
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Shape
 from graphwright.graph.dtypes import STRING, Array, DType
+from graphwright.graph.effects import with_functions
 from graphwright.graph.interface import assets
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
 from graphwright.graph.tensor import Tensor
@@ -13,6 +14,7 @@ from graphwright.graph.walks import upstream
 from graphwright.verify.cone import cone_of
 from graphwright.verify.entries import Side
 from graphwright.verify.flat import Flat
+from graphwright.verify.runnable.arity import check_input_count
 from graphwright.verify.runnable.frozen_writers import disarm_frozen_writers
 from graphwright.verify.runnable.nodes import add_placeholder, put
 from graphwright.verify.runnable.safety import Pinned, pin_asset_readers, unsafe_nodes
@@ -80,7 +82,7 @@ class Draft:
         self.held[fed] = tensor.array()
 
     def unsafe_defaults(self) -> list[str]:
-        """The placeholders whose default comes from an op that is never run, such as an iterator."""
+        """The placeholders whose default needs an op that is never run, such as an iterator."""
         nodes = [node for node in self.needed().values() if node.op == "PlaceholderWithDefault"]
         return [
             node.name
@@ -91,6 +93,8 @@ class Draft:
     def close(self) -> None:
         names = [edge.node for edge in self.roots()]
         cone = cone_of(self.side, names)
+        for body, node in with_functions(self.graph, cone.everything.values()):
+            check_input_count(body, node)
         self.pinned = pin_asset_readers(self.side, cone.setup)
         for name, file in assets(self.graph).items():
             if name in cone.everything:

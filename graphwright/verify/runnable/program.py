@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from graphwright.graph.dtypes import Array
 
+SHAPE_ATTRS = ("_output_shapes", "_input_shapes")
 Feeds = dict[str, Array]
 # By label and step. A value that is dead has no entry.
 Results = dict[tuple[str, int], Array]

@@ -1,4 +1,4 @@
-"""The values that variables start with: the checkpoint's, or else the same stand-ins on each side."""
+"""What variables start with: the checkpoint's values, or else the same stand-ins on each side."""
 
 import math
 import zlib

@@ -55,7 +55,7 @@ def _return(function: Body, edge: Edge) -> int:
 
 
 def survive_deadness(body: Body, edge: Edge, dtype: DType) -> Edge:
-    """A Merge whose second output is 1 where the value is dead, which fetching it would not survive."""
+    """Fetching a dead value is an error. This Merge gives it, or else 1 as its second output."""
     value = add(body, f"{edge.node}/fetched", "Identity", [edge], T=dtype)
     # ControlTrigger fires once its input has run or is known to be dead.
     settled = add(body, f"{edge.node}/settled", "ControlTrigger", [Edge(value.node, CONTROL)])
