@@ -17,6 +17,13 @@ from pathlib import Path
 
 import pytest
 
+DUMMY_AWS = {
+    "AWS_ACCESS_KEY_ID": "graphwright-test",
+    "AWS_SECRET_ACCESS_KEY": "graphwright-test-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
 
 @dataclass
 class Server:
