@@ -45,7 +45,10 @@ _DIFFERENCES = """
         SELECT result_id, rewrite, sum(count_all) AS changed FROM counts
         WHERE action NOT IN ('declined', 'warning') GROUP BY ALL
     ), found AS (
-        SELECT result_id, 'new_failures' AS kind, coalesce(error, status) AS detail FROM compared
+        SELECT result_id, 'new_failures' AS kind,
+            coalesce(if(starts_with(error, model || ': '), error[len(model) + 3:], error), status)
+                AS detail
+        FROM compared
         WHERE status <> 'published' AND coalesce(status_before, 'published') = 'published'
         UNION ALL
         SELECT result_id, 'recovered', 'published; the attempt before was ' || status_before

@@ -35,7 +35,7 @@ def fleet(request, tmp_path_factory):
     record(log, "broken.pb", status="failed", error="empty")
 
     record(log, "kws/1", [FROZEN], day=1, recipe=RECIPE, **hashes("4", "d"))
-    record(log, "kws/2", day=1, status="rejected", error="prob differs")
+    record(log, "kws/2", day=1, status="rejected", error="kws/2: prob differs")
     record(log, "kws/10", day=1, recipe='{"rewrites": []}', **hashes("3", "3", "r2"))
     lines = [f"{'f' * 64}  saved_model.pb"]
     record(log, "vad.pb", day=1, trigger="manual", output_files=lines, **hashes("5", "e"))
@@ -104,7 +104,7 @@ def test_show_gives_every_change_of_every_result(fleet):
 
 def test_show_as_a_table_has_the_history_and_the_values(fleet):
     lines = [" ".join(line.split()) for line in audit(fleet, "show", "kws/2").stdout.splitlines()]
-    assert "speech/kws/2 2026-03-02 02:30:00 run-1 rejected 0 prob differs" in lines
+    assert "speech/kws/2 2026-03-02 02:30:00 run-1 rejected 0 kws/2: prob differs" in lines
     assert "freeze modified is_training Placeholder Const bool[] false The recipe sets it." in lines
 
 

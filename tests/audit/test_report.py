@@ -78,7 +78,7 @@ def fleet(log):
     record(log, "kws/2", [FROZEN, warning], day=1, verification="identical", **sizes)
     record(log, "custom.pb", day=1, verification="unverified", verification_detail="no kernel")
     record(log, "vad.pb", [FROZEN], day=1, status="rejected", error="prob differs", **sizes)
-    record(log, "zero.pb", day=1, status="failed", error="the file is empty")
+    record(log, "zero.pb", day=1, status="failed", error="zero.pb: the file is empty")
     return log
 
 
@@ -111,7 +111,7 @@ def test_it_leads_with_what_needs_attention_and_then_totals(report, fleet):
         "Nodes -40.0% before 2,000 after 1,200",
         "Bytes -25.0% before 8.0 KiB after 6.0 KiB",
     ]
-    assert lines(page, "#rewrites .measure") == ["freeze 2 prune 3 verify 1"]
+    assert lines(page, "#rewrites .measure") == ["prune 3 freeze 2 verify 1"]
 
 
 def test_a_concern_opens_its_model(report, fleet):
@@ -125,7 +125,7 @@ def test_it_covers_a_run_or_a_period(report, fleet):
     assert lines(report(fleet), "h1") == ["2 runs"]
     page = report(fleet, "--run", "run-0")
     assert lines(page, "h1") == ["Run run-0"]
-    assert lines(page, "#models span") == ["speech/kws/1", "speech/kws/2"]
+    assert lines(page, "#models bdi") == ["speech/kws/1", "speech/kws/2"]
     assert "Nothing" in page.inner_text("#attention")
     assert "There are no results" in report(fleet, "--since", "2027-01-01").inner_text("main")
 
@@ -154,6 +154,17 @@ def test_a_search_finds_changes_and_draws_the_nodes_around_one(report, fleet):
     assert tops[0] < tops[1] < tops[2]
     page.keyboard.press("ArrowUp")
     assert drawn(page, "after")["prob\nSoftmax"] == "modified chosen"
+
+
+def test_a_fused_node_is_drawn_beside_the_nodes_that_it_stands_for(report, log):
+    new = {"op_after": "Fused", "inputs_after": ["x"], "origins": ["relu", "conv"]}
+    fused = change("fused", rewrite="prune", action="added", **new)
+    record(log, "m", [fused, removed("relu", "Relu", "conv"), removed("conv", "Conv2D", "x")])
+    page = report(log)
+    assert list(drawn(page, "before")) == ["relu\nRelu", "conv\nConv2D", "x"]
+    assert drawn(page, "after") == {"fused\nFused": "added chosen", "x": "unchanged"}
+    page.locator("#changes tr").last.click()
+    assert drawn(page, "after") == {"fused\nFused": "added", "x": "unchanged"}
 
 
 def test_a_loop_can_be_drawn(report, log):
@@ -199,7 +210,7 @@ def test_a_thousand_models_stay_usable(report, log, monkeypatch):
     page.locator("#models a:visible").click()
     expect(page.locator("#change-count")).to_contain_text("502 of 3,001 changes; 2,499 are not in")
     assert page.locator("#changes tr").count() == 200
-    assert len(drawn(page, "before")) == 7
+    assert len(drawn(page, "before")) == 5
     page.click("#more")
     assert page.locator("#changes tr").count() == 400
     page.fill("#change-search", "is_training")

@@ -53,6 +53,11 @@ class ModelEntry:
             return self.result.status
         return self.result.verification or "unverified"
 
+    @property
+    def explanation(self) -> str:
+        text = self.result.error or self.result.verification_detail or ""
+        return text.removeprefix(f"{self.result.model}: ")
+
 
 @dataclass
 class Contents:
@@ -91,8 +96,7 @@ def gather(session: Session) -> Contents:
     concerns: dict[str, list[tuple[ModelEntry, str]]] = {kind: [] for kind in _CONCERNS}
     for model in models.values():
         if model.verdict in concerns:
-            why = model.result.error or model.result.verification_detail or ""
-            concerns[model.verdict].append((model, why))
+            concerns[model.verdict].append((model, model.explanation))
     for difference in differences(session, newest):
         if difference.kind == "stopped_matching":
             concerns["stopped matching"].append((models[difference.result_id], difference.detail))
@@ -107,4 +111,5 @@ def gather(session: Session) -> Contents:
             concerns["with warnings"].append((model, model.journal.first_warning + others))
 
     attention = {kind: found for kind, found in concerns.items() if found}
-    return Contents(session.rows(_PERIOD)[0], list(models.values()), attention, dict(by_rewrite))
+    busiest_first = dict(sorted(by_rewrite.items(), key=lambda item: -item[1].total()))
+    return Contents(session.rows(_PERIOD)[0], list(models.values()), attention, busiest_first)

@@ -1,10 +1,12 @@
 // Draws the nodes around one change, as they were before its rewrite and after it.
 
 const SIDES = ["before", "after"];
-const MOST_CHANGED = 7;
-const MOST_DRAWN = 11;
-const BOX = { width: 138, height: 36, across: 10, down: 20, characters: 19 };
-const LANE_WIDTH = 8;
+const MOST_DRAWN = 9;
+const MOST_READERS = 2;
+const MOST_ROWS = 5;
+const MOST_IN_A_ROW = 3;
+const BOX = { width: 134, height: 36, across: 6, down: 20, characters: 19 };
+const LANE_WIDTH = 3;
 
 const producer = (input) => input.replace(/^\^/, "").split(":")[0];
 const isEdit = (change) => change.action !== "declined" && change.action !== "warning";
@@ -40,63 +42,85 @@ function netChanges(changes, chosen) {
   return nodes;
 }
 
-const inputsOf = (node) => SIDES.flatMap((side) => node?.[side]?.inputs ?? []).map(producer);
-
-/** The changed nodes nearest to `start`, and then their unchanged inputs. */
-function neighbourhood(nodes, start) {
-  const links = new Map([...nodes.keys()].map((name) => [name, []]));
-  for (const related of [inputsOf, (node) => node.origins]) {
-    for (const [name, node] of nodes) {
-      for (const other of related(node).filter((each) => nodes.has(each))) {
-        links.get(name).push(other);
-        links.get(other).push(name);
-      }
-    }
-  }
-  const near = new Set([start]);
-  for (const name of near) {
-    for (const other of links.get(name) ?? []) if (near.size < MOST_CHANGED) near.add(other);
-  }
-  for (const name of [...near].flatMap((each) => inputsOf(nodes.get(each)))) {
-    if (near.size < MOST_DRAWN && !nodes.has(name)) near.add(name);
-  }
-  return near;
+function netAction(node) {
+  if (!node) return "unchanged";
+  if (!node.before) return "added";
+  return node.after ? "modified" : "removed";
 }
 
-/** One side's boxes and edges. An unchanged node is there only if something drawn reads it. */
-function sideGraph(nodes, near, side) {
-  const boxes = new Map();
-  for (const name of near) {
-    const node = nodes.get(name);
-    if (!node?.[side]) continue;
-    const action = !node.before ? "added" : node.after ? "modified" : "removed";
-    boxes.set(name, { name, action, width: BOX.width, ...node[side] });
-  }
-  const edges = [];
-  for (const to of [...boxes.values()]) {
-    for (const input of new Set(to.inputs)) {
-      const name = producer(input);
-      if (near.has(name) && !nodes.has(name) && !boxes.has(name)) {
-        boxes.set(name, { name, action: "unchanged", width: BOX.width });
-      }
-      if (boxes.has(name)) edges.push({ from: boxes.get(name), to, control: input[0] === "^" });
+/** For each node, the changed nodes that read it on one side. */
+function readersOn(nodes, side) {
+  const readers = new Map();
+  for (const [name, node] of nodes) {
+    for (const input of new Set(node[side]?.inputs.map(producer))) {
+      if (!readers.has(input)) readers.set(input, []);
+      readers.get(input).push(name);
     }
   }
+  return (name) => readers.get(name) ?? [];
+}
+
+/** The node itself, or where it does not exist: what stands for it, or else what read it. */
+function centreOn(nodes, name, side) {
+  const exists = (each) => nodes.get(each)?.[side];
+  if (exists(name) || !nodes.has(name)) return name;
+  if (side === "after") {
+    const heir = [...nodes].find(([each, node]) => exists(each) && node.origins.includes(name));
+    if (heir) return heir[0];
+  } else {
+    const origins = new Set(nodes.get(name).origins.filter(exists));
+    const readers = readersOn(nodes, side);
+    const last = [...origins].findLast((each) => !readers(each).some((r) => origins.has(r)));
+    if (last !== undefined) return last;
+  }
+  const readers = readersOn(nodes, side === "after" ? "before" : "after");
+  const downstream = new Set([name]);
+  for (const each of downstream) {
+    if (exists(each)) return each;
+    for (const reader of readers(each)) downstream.add(reader);
+  }
+  return name;
+}
+
+/** A node, a reader or two, and its nearest inputs. The log has no inputs of an unchanged node. */
+function sideGraph(nodes, centre, side) {
+  if (!nodes.get(centre)?.[side]) return { boxes: [], edges: [] };
+  const readers = readersOn(nodes, side)(centre).slice(0, MOST_READERS);
+  const heights = new Map([...readers.map((name) => [name, 0]), [centre, readers.length ? 1 : 0]]);
+  for (const [name, height] of heights) {
+    if (readers.includes(name) && name !== centre) continue;
+    for (const input of nodes.get(name)?.[side]?.inputs.map(producer) ?? []) {
+      const hasRoom = heights.size < MOST_DRAWN && height + 1 < MOST_ROWS;
+      if (hasRoom && !heights.has(input)) heights.set(input, height + 1);
+    }
+  }
+  const boxes = new Map();
+  for (const name of heights.keys()) {
+    const node = nodes.get(name);
+    boxes.set(name, { name, action: netAction(node), width: BOX.width, inputs: [], ...node?.[side] });
+  }
+  const edges = [...boxes.values()].flatMap((to) =>
+    [...new Set(to.inputs)]
+      .map((input) => ({ from: boxes.get(producer(input)), to, control: input[0] === "^" }))
+      .filter((edge) => edge.from),
+  );
   return { boxes: [...boxes.values()], edges };
 }
 
-/** Puts each box one row above its highest consumer, and gives a long edge a lane in each row. */
+/** Puts each box in the lowest free row above its consumers. Long edges get lanes between. */
 function layOut({ boxes, edges }) {
+  const rows = [];
   const rank = (box) => {
     if (box.rank === undefined) {
       box.rank = -1; // A loop's back edge meets this, and adds no row.
       const consumers = edges.filter((edge) => edge.from === box);
-      box.rank = Math.max(0, ...consumers.map((edge) => rank(edge.to) + 1));
+      let row = Math.max(0, ...consumers.map((edge) => rank(edge.to) + 1));
+      while (rows[row]?.length === MOST_IN_A_ROW) row++;
+      (rows[row] ??= []).push(Object.assign(box, { rank: row, below: [] }));
     }
     return box.rank;
   };
-  const rows = [];
-  for (const box of boxes) (rows[rank(box)] ??= []).push(Object.assign(box, { below: [] }));
+  boxes.forEach(rank);
   for (const edge of edges) {
     edge.route = [edge.from];
     for (let row = edge.from.rank - 1; row > edge.to.rank; row--) {
@@ -108,7 +132,8 @@ function layOut({ boxes, edges }) {
     edge.route.slice(1).forEach((stop, index) => edge.route[index].below.push(stop));
   }
   const pitch = BOX.height + BOX.down;
-  const pull = ({ below }) => below.reduce((sum, stop) => sum + (stop.x ?? 0), 0) / (below.length || 1);
+  const pull = ({ below }) =>
+    below.reduce((sum, stop) => sum + (stop.x ?? 0), 0) / (below.length || 1);
   let width = 0;
   rows.forEach((row, number) => {
     row.sort((a, b) => pull(a) - pull(b));
@@ -166,8 +191,9 @@ function addBox(svg, { name, summary, action, x, y }, isChosen) {
 /** Fills the two SVG elements, at one scale. */
 function drawChange(changes, chosen, svgs) {
   const nodes = isEdit(chosen) ? netChanges(changes, chosen) : new Map();
-  const near = neighbourhood(nodes, chosen.node);
-  const layouts = SIDES.map((side) => layOut(sideGraph(nodes, near, side)));
+  const layouts = SIDES.map((side) =>
+    layOut(sideGraph(nodes, centreOn(nodes, chosen.node, side), side)),
+  );
   const width = Math.max(svgs[0].clientWidth, ...layouts.map((layout) => layout.width));
   const height = Math.max(svgs[0].clientHeight, ...layouts.map((layout) => layout.height));
   layouts.forEach(({ boxes, edges }, side) => {
@@ -177,7 +203,7 @@ function drawChange(changes, chosen, svgs) {
     for (const edge of edges) addEdge(svg, edge);
     for (const box of boxes) addBox(svg, box, box.name === chosen.node);
     if (!boxes.length) {
-      const why = nodes.has(chosen.node) ? "none of these nodes" : "no node changed";
+      const why = nodes.has(chosen.node) ? "not in the graph" : "no node changed";
       addShape(svg, "text", { class: "nothing" }, why);
     }
   });

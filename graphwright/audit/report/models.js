@@ -87,14 +87,26 @@ function searchChanges() {
   byId("changes").replaceChildren();
   showMoreChanges();
   document.querySelector("figure").hidden = !matches.length;
-  if (matches.length) chooseChange(byId("changes").rows[0], matches[0]);
+  if (matches.length) {
+    const index = mostTelling(matches.slice(0, ROWS_AT_A_TIME));
+    const row = byId("changes").rows[index];
+    chooseChange(row, matches[index]);
+    byId("scroller").scrollTop = row.offsetTop - byId("changes").offsetTop;
+  }
+}
+
+/** Prefers a change that can be drawn, then one in the main graph, then one of many nodes. */
+function mostTelling(changes) {
+  const worth = changes.map((each) => {
+    if (each.node == null || !isEdit(each)) return 0;
+    return each.function ? 1 : 2 + (each.origins ?? each.inputs_before ?? []).length;
+  });
+  return worth.indexOf(Math.max(...worth));
 }
 
 function searchModels() {
   const wanted = searchFor("model-search");
-  for (const link of modelLinks) {
-    link.hidden = !wanted(`${link.firstChild.textContent} ${link.title}`);
-  }
+  for (const link of modelLinks) link.hidden = !wanted(link.title);
   byId("model-count").textContent = count(modelLinks.filter((link) => !link.hidden).length);
 }
 
@@ -117,7 +129,8 @@ byId("change-search").oninput = searchChanges;
 byId("more").onclick = showMoreChanges;
 byId("changes").onkeydown = (event) => {
   const row = event.target;
-  const next = { ArrowDown: row.nextElementSibling, ArrowUp: row.previousElementSibling }[event.key];
+  const moves = { ArrowDown: row.nextElementSibling, ArrowUp: row.previousElementSibling };
+  const next = moves[event.key];
   next?.focus();
   if (next) event.preventDefault();
 };
