@@ -17,11 +17,11 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from benchmarks.minio import minio
 
 from graphwright.flows.local_server import local_server
 from graphwright.graph.schema import message_class
 from graphwright.storage.locations import open_store
+from tests.support.s3 import running_server
 
 MODELS, FLEET, UPLOADS = 1000, 10_000, 5
 LAYERS, WIDTH = 8, 16
@@ -30,6 +30,12 @@ RECIPES = {
     "identical": {"rewrites": ["const_import"]},
     "equivalent": {"rewrites": [{"freeze": {"values": {"gain": 1.5}}}, "const_import"]},
 }
+_DUMMY_AWS = {
+    "AWS_ACCESS_KEY_ID": "graphwright-bench",
+    "AWS_SECRET_ACCESS_KEY": "graphwright-bench",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 def run(scratch: Path) -> None:
@@ -37,10 +43,11 @@ def run(scratch: Path) -> None:
         print("skipped: minio is not on PATH")
         return
     with ExitStack() as stack:
-        bucket = stack.enter_context(minio(scratch))
-        stack.enter_context(patch.dict(os.environ, PREFECT_HOME=str(scratch / "prefect")))
+        stack.enter_context(patch.dict(os.environ, _DUMMY_AWS, PREFECT_HOME=str(scratch / "home")))
+        minio = stack.enter_context(running_server("minio", scratch))
         url = stack.enter_context(local_server(scheduler=True, ui=False))
-        os.environ["PREFECT_API_URL"] = url
+        os.environ.update(AWS_ENDPOINT_URL=minio.endpoint, PREFECT_API_URL=url)
+        bucket = minio.new_bucket().uri()
         _throughput(scratch, bucket)
         _latency(scratch, bucket)
         _up_to_date(scratch, bucket)

@@ -9,13 +9,18 @@ def is_batch_variance(body: Body, node: Node) -> bool:
 
     Layer and instance norms leave axis 0 alone, and a squared error is not centred on a mean.
     """
-    if node.op not in ("Mean", "Sum") or _input_ops(body, node) != ["SquaredDifference", "Const"]:
+    if node.op not in ("Mean", "Sum") or (axes := _input(body, node, 1, "Const")) is None:
         return False
-    difference, axes = (body[edge.node] for edge in body.data(node))
-    return _input_ops(body, difference)[1:] in (["StopGradient"], ["Mean"]) and (
-        (tensor := axes.get_tensor()).size < 8 and 0 in tensor.array()
-    )
+    square = _input(body, node, 0, "Square")
+    difference = _input(body, square, 0, "Sub") or _input(body, node, 0, "SquaredDifference")
+    if _input(body, difference, 1, "StopGradient", "Mean") is None:
+        return False
+    tensor = axes.get_tensor()
+    return tensor.size < 8 and 0 in tensor.array()
 
 
-def _input_ops(body: Body, node: Node) -> list[str | None]:
-    return [body[edge.node].op if edge.node in body else None for edge in body.data(node)]
+def _input(body: Body, node: Node | None, position: int, *ops: str) -> Node | None:
+    """The node behind one data input, if it is one of these ops."""
+    data = body.data(node) if node else []
+    found = body.nodes.get(data[position].node) if position < len(data) else None
+    return found if found and found.op in ops else None

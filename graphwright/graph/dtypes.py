@@ -29,7 +29,8 @@ class DType:
             return np.dtype(self.code)
         import ml_dtypes  # It takes far longer to load than numpy, and few models need it.
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     def __str__(self) -> str:
         return self.name

@@ -1,4 +1,4 @@
-"""Takes out of a MetaGraph's collections whatever names a node that is gone."""
+"""A MetaGraph's collections, which must not name a node that is gone."""
 
 from collections.abc import Iterator
 
@@ -37,6 +37,13 @@ def named_nodes(definition: Message) -> list[str]:
         if field.name.endswith("_name"):
             texts += [value] if isinstance(value, str) else value
     return [producer(text) for text in texts]
+
+
+def set_main_op(editor: Editor, name: str, reason: str) -> None:
+    """Name the op that a SavedModel's loader runs."""
+    part = message_class("MetaGraphDef")()
+    part.collection_def["saved_model_main_op"].node_list.value.append(name)
+    editor.set_part("collection_def/saved_model_main_op", part, reason)
 
 
 def settle_collections(editor: Editor) -> None:

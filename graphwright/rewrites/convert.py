@@ -17,6 +17,7 @@ from graphwright.graph.schema import Message, message_class
 from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT, VARIABLE_OPS, checkpoint_files
 from graphwright.graph.walks import upstream
 from graphwright.rewrites.base import Context
+from graphwright.rewrites.collections import set_main_op
 
 _SERVE = "serve"
 
@@ -153,6 +154,4 @@ def _add_main_op(context: Context) -> None:
         reason = "A SavedModel's loader fills the tables by running one op."
         node = Node.build(graph.main.unique_name("init_all_tables"), "NoOp", tables)
         editor.add(graph.main, node, reason)
-        part = message_class("MetaGraphDef")()
-        part.collection_def["saved_model_main_op"].node_list.value.append(node.name)
-        editor.set_part("collection_def/saved_model_main_op", part, reason)
+        set_main_op(editor, node.name, reason)

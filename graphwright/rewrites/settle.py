@@ -3,11 +3,11 @@
 from graphwright.formats import triton
 from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import entry_points
+from graphwright.graph.interface import INIT_SIGNATURE, entry_points, init_ops
 from graphwright.graph.model import Graph
 from graphwright.graph.schema import op_definition
 from graphwright.rewrites.base import Context
-from graphwright.rewrites.collections import settle_collections
+from graphwright.rewrites.collections import set_main_op, settle_collections
 
 
 def settle(context: Context) -> None:
@@ -59,6 +59,11 @@ def _drop_object_graph(editor: Editor) -> None:
     if "object_graph_def" in editor.graph.parts:
         editor.set_part("object_graph_def", None, reason)
         editor.set_file("keras_metadata.pb", None, reason)
+        # Without an object graph, `tf.saved_model.load` takes this signature for a callable one.
+        if INIT_SIGNATURE in editor.graph.signatures:
+            reason = "With no object graph, loaders look for the init op in a collection."
+            set_main_op(editor, init_ops(editor.graph)[0], reason)
+            editor.set_part(f"signature_def/{INIT_SIGNATURE}", None, reason)
 
 
 def _settle_triton_config(context: Context) -> None:

@@ -18,6 +18,9 @@ def fed(recipe, random):
     dtype = tf.as_dtype(recipe["dtype"]).as_numpy_dtype
     if "value" in recipe:
         return np.array(recipe["value"], dtype)
+    if recipe["dtype"] == "string":
+        sound = random.uniform(-1, 1, (16000, 1)).astype(np.float32)
+        return tf.audio.encode_wav(sound, 16000).numpy()
     scale = 2 if recipe["fill"].startswith("randint") else 1
     return np.asarray(random.uniform(0, scale, recipe["shape"])).astype(dtype)
 

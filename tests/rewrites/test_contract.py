@@ -112,10 +112,9 @@ def test_what_no_row_names_keeps_its_bytes_and_its_order(outcome_of, name, conta
     assert (after.producer, after.tags) == (before.producer, before.tags)
     if container == "graphdef":
         assert outcome.files.main.read_bytes().endswith(UNKNOWN_FIELD)
-        rewired = [
-            row.node for row in outcome.changes if row.fields == ["input"] and not row.function
-        ]
-        assert all(after.main[n].raw.endswith(UNKNOWN_FIELD) for n in rewired if n in after.main)
+        remade = {row.node for row in outcome.changes if row.fields != ["input"]}
+        kept = (each for each in after.main if each.name not in remade)
+        assert all(each.raw.endswith(UNKNOWN_FIELD) for each in kept)
 
 
 @pytest.mark.parametrize("name", rewrite_names())

@@ -1,0 +1,58 @@
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from graphwright.errors import ModelError
+from graphwright.formats.bundle import require_whole
+from graphwright.formats.read import read_model
+from support.graphs import files_of, v1
+from support.saved import save_v1
+
+SHARD = "variables/variables.data-00000-of-00001"
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    (folder / "words.txt").write_text("a\n")
+
+    def build():
+        v1.add_to_collection(v1.GraphKeys.ASSET_FILEPATHS, tf.constant(str(folder / "words.txt")))
+        x = v1.placeholder(tf.float32, [4])
+        return {"x": x}, {"y": x * tf.Variable(np.ones(4, "f")) + tf.Variable(np.ones(4, "f"))}
+
+    return save_v1(folder / "model", build)
+
+
+def check(folder):
+    require_whole(read_model(files_of(folder)), "saved_model.pb")
+
+
+@pytest.mark.parametrize(
+    ("path", "size", "cause"),
+    [
+        (SHARD, None, f"its checkpoint is missing {SHARD}"),
+        (SHARD, 31, "has 31 of its 32 bytes"),
+        ("variables/variables.index", None, "its checkpoint is missing variables/variables.index"),
+        ("variables/variables.index", 60, "variables.index is truncated"),
+        ("assets/words.txt", None, "assets/words.txt is missing"),
+    ],
+)
+def test_a_half_uploaded_model_is_refused(whole, tmp_path, path, size, cause):
+    folder = shutil.copytree(whole, tmp_path / "model")
+    check(folder)
+    content = (folder / path).read_bytes()
+    (folder / path).unlink()
+    if size:
+        (folder / path).write_bytes(content[:size])
+    with pytest.raises(ModelError, match=f"still uploading, or broken: .*{cause}"):
+        check(folder)
+
+
+def test_an_asset_outside_the_folder_is_refused(whole, tmp_path):
+    main = shutil.copytree(whole, tmp_path / "model") / "saved_model.pb"
+    main.write_bytes(main.read_bytes().replace(b"words.txt", b"../../s.x"))
+    with pytest.raises(ModelError, match="outside its own folder"):
+        check(main.parent)
