@@ -1,6 +1,7 @@
 """Serves a pipeline's deployments until stopped. Importing this does not import Prefect."""
 
 import asyncio
+import os
 import signal
 import threading
 from contextvars import copy_context
@@ -20,13 +21,16 @@ _QUERY_SECONDS = 1
 _RECONNECT_SECONDS = 10
 
 
-def serve_pipeline(path: Path) -> None:
-    """Returns after SIGINT or SIGTERM, with the runs in progress cancelled."""
-    pipeline = load_runnable(path)
+def serve_pipeline(path: str | os.PathLike[str]) -> None:
+    """Serve the nightly schedule and the upload trigger, from the main thread.
+
+    Returns after SIGINT or SIGTERM, with the runs in progress cancelled.
+    """
+    pipeline = load_runnable(Path(path))
     if not (pipeline.nightly or pipeline.uploads):
         raise ConfigError(f"{path}: nothing to serve; add `nightly`, `uploads` or both")
     with connect(serving=True) as is_local:
-        _serve(path.absolute(), pipeline, is_local)
+        _serve(Path(path).absolute(), pipeline, is_local)
 
 
 def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:

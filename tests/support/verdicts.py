@@ -9,7 +9,9 @@ from graphwright.verify.options import VerifyOptions
 from support.graphs import files_of
 
 
-def verdict(source, output, *, outputs=(), inputs=(), frozen=None, samples=None, force=False, **options):
+def verdict(
+    source, output, *, outputs=(), inputs=(), frozen=None, samples=None, force=False, **options
+):
     """Each side is a GraphDef or a path. The other keywords are the recipe's verify options."""
     before, after = read_model(files_of(source)), read_model(files_of(output))
     intent = Intent(frozen={name: Tensor.of(value) for name, value in (frozen or {}).items()})
@@ -32,7 +34,9 @@ def edited(graph_def, *nodes, without=()):
     copy, new = type(graph_def)(), {each.name: each for each in nodes}
     copy.CopyFrom(graph_def)
     del copy.node[:]
-    copy.node.extend(new.pop(each.name, each) for each in graph_def.node if each.name not in without)
+    copy.node.extend(
+        new.pop(each.name, each) for each in graph_def.node if each.name not in without
+    )
     copy.node.extend(new.values())
     return copy
 

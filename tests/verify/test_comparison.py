@@ -8,8 +8,6 @@ from support.graphs import const, graph, node, placeholder, traced, v1
 from support.verdicts import edited, self_verdict, verdict, with_op
 
 
-
-
 def scaled(factor, dtype=tf.float32):
     return graph(
         placeholder("x", [4, 8], dtype),
@@ -20,7 +18,12 @@ def scaled(factor, dtype=tf.float32):
 
 @pytest.mark.parametrize(
     ("dtype", "within", "beyond"),
-    [(tf.float64, 5e-11, 1e-9), (tf.float32, 5e-5, 3e-4), (tf.float16, 1e-3, 3e-2), (tf.bfloat16, 8e-3, 0.25)],
+    [
+        (tf.float64, 5e-11, 1e-9),
+        (tf.float32, 5e-5, 3e-4),
+        (tf.float16, 1e-3, 3e-2),
+        (tf.bfloat16, 8e-3, 0.25),
+    ],
 )
 def test_tolerances_are_by_dtype(dtype, within, beyond):
     close = verdict(scaled(1, dtype), scaled(1 + within, dtype))
@@ -145,7 +148,12 @@ def test_weights_too_large_to_import_cheaply_are_still_compared():
 
 @pytest.mark.parametrize(
     ("mode", "is_rejected", "detail"),
-    [("auto", False, "NoSuchOp"), ("required", True, "NoSuchOp"), ("off", False, "off"), (False, False, "off")],
+    [
+        ("auto", False, "NoSuchOp"),
+        ("required", True, "NoSuchOp"),
+        ("off", False, "off"),
+        (False, False, "off"),
+    ],
 )
 def test_modes(mode, is_rejected, detail):
     source, output = (edited(scaled(k), node("z", "NoSuchOp", "y")) for k in (1, 2))

@@ -30,7 +30,10 @@ def test_an_op():
 
 
 def test_a_weight_and_what_reads_it():
-    assert first_node(CHAIN, edited(CHAIN, const("w", 3.0))) == "'w' (Const), which 'scaled' (Mul) reads"
+    assert (
+        first_node(CHAIN, edited(CHAIN, const("w", 3.0)))
+        == "'w' (Const), which 'scaled' (Mul) reads"
+    )
 
 
 def test_not_a_value_that_a_sound_rewrite_changed():
@@ -61,7 +64,9 @@ def test_in_a_branch_while_the_other_is_dead():
 def test_in_a_loop(functional):
     def build():
         start = 0, v1.placeholder(tf.float32, [8], "x")
-        tf.identity(tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, tf.sin(x)), start)[1], "y")
+        tf.identity(
+            tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, tf.sin(x)), start)[1], "y"
+        )
 
     source = traced(build, functional=functional)
     named = first_node(source, with_op(source, "Sin", "Cos"))

@@ -74,7 +74,12 @@ def saved(tmp_path, **arrays):
 
 @pytest.mark.parametrize(
     ("values", "count"),
-    [([[1, 9e5]], 1), ([1, 9e5], 1), ([[1, 2], [3, 9e5]], 2), ([[[1, 2]], [[3, 4]], [[5, 9e5]]], 3)],
+    [
+        ([[1, 9e5]], 1),
+        ([1, 9e5], 1),
+        ([[1, 2], [3, 9e5]], 2),
+        ([[[1, 2]], [[3, 4]], [[5, 9e5]]], 3),
+    ],
     ids=["one batch", "no batch axis", "rows", "stacked batches"],
 )
 def test_samples_reach_what_made_inputs_do_not(tmp_path, values, count):

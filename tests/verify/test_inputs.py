@@ -140,7 +140,10 @@ def test_a_default_is_compared_both_fed_and_not():
     source = graph(const("d", 2.0), placeholder("k", [], default="d"), node("y", "Neg", "k"))
     assert verdict(source, edited(source, const("d", 3.0))).kind == "different"
     assert verdict(source, edited(source, node("k", "Identity", "d"))).kind == "different"
-    assert verdict(source, edited(source, const("k", 3.0)), frozen={"k": np.float32(3)}).kind == "equivalent"
+    assert (
+        verdict(source, edited(source, const("k", 3.0)), frozen={"k": np.float32(3)}).kind
+        == "equivalent"
+    )
 
 
 def test_a_wrong_frozen_value_is_different():

@@ -145,6 +145,8 @@ def test_a_source_that_assigns_to_constants_runs_while_that_branch_is_dead():
 
 
 def test_an_output_that_still_does_is_no_pass():
-    found = verdict(BADLY_FROZEN, edited(BADLY_FROZEN, const("flag", False)), frozen={"flag": False})
+    found = verdict(
+        BADLY_FROZEN, edited(BADLY_FROZEN, const("flag", False)), frozen={"flag": False}
+    )
     assert found.kind == "unverified"
     assert found.detail.endswith("Freeze the training flag, and prune.")

@@ -62,12 +62,27 @@ def test_a_write_is_never_run_wherever_it_sits(tmp_path, place, functional):
 @pytest.mark.parametrize(
     ("op", "effect"),
     [
-        ("SaveV2", lambda path: tf.raw_ops.SaveV2(prefix=path, tensor_names=["a"], shape_and_slices=[""], tensors=[1.0])),
+        (
+            "SaveV2",
+            lambda path: tf.raw_ops.SaveV2(
+                prefix=path, tensor_names=["a"], shape_and_slices=[""], tensors=[1.0]
+            ),
+        ),
         ("PrintV2", lambda path: tf.print("x", output_stream=f"file://{path}")),
-        ("DebugIdentity", lambda path: tf.raw_ops.DebugIdentity(input=1.0, tensor_name="t:0", debug_urls=[f"file://{path}"])),
+        (
+            "DebugIdentity",
+            lambda path: tf.raw_ops.DebugIdentity(
+                input=1.0, tensor_name="t:0", debug_urls=[f"file://{path}"]
+            ),
+        ),
         ("PyFunc", lambda path: v1.py_func(lambda: 1, [], tf.int64)),
         ("ReadFile", tf.io.read_file),
-        ("ImmutableConst", lambda path: tf.raw_ops.ImmutableConst(dtype=tf.uint8, shape=[1], memory_region_name=path)),
+        (
+            "ImmutableConst",
+            lambda path: tf.raw_ops.ImmutableConst(
+                dtype=tf.uint8, shape=[1], memory_region_name=path
+            ),
+        ),
     ],
 )
 def test_nor_is_any_other_outside_effect(tmp_path, op, effect):
@@ -142,7 +157,12 @@ def test_the_allow_list_names_nothing_that_sounds_like_an_outside_effect():
     suspects = [op.name for op in ops if any(mark in op.name for mark in marks)]
     assert len(suspects) > 200
     assert [op for op in suspects if is_safe(op)] == []
-    assert [is_pure(op) for op in ("Add", "InplaceAdd", "RandomUniform", "Assign")] == [True, False, False, False]
+    assert [is_pure(op) for op in ("Add", "InplaceAdd", "RandomUniform", "Assign")] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_an_input_too_large_to_make():

@@ -123,7 +123,9 @@ def with_vocabulary_v1(folder, words):
         )
         text = v1.placeholder(tf.string, [8])
         ids = {"ids": table.lookup(text)}
-        v1.saved_model.simple_save(session, str(folder), {"text": text}, ids, v1.tables_initializer())
+        v1.saved_model.simple_save(
+            session, str(folder), {"text": text}, ids, v1.tables_initializer()
+        )
 
 
 @pytest.mark.parametrize("save", [with_vocabulary_v1, with_vocabulary_v2])
@@ -143,13 +145,18 @@ def test_tables_are_filled_from_each_sides_own_assets(tmp_path, save):
         meta.signature_def.pop("__saved_model_init_op", None)
         meta.collection_def.pop("saved_model_main_op", None)
 
-    assert "Table not initialized" in verdict(source, altered(source, tmp_path / "b", drop_init_op)).rejection
+    assert (
+        "Table not initialized"
+        in verdict(source, altered(source, tmp_path / "b", drop_init_op)).rejection
+    )
 
 
 def unfrozen(use_resource):
     def build():
         weight = v1.Variable(tf.random.normal([2, 2]), name="w", use_resource=use_resource)
-        bias = v1.Variable(tf.constant([0.0, 0.0], name="zeros"), name="b", use_resource=use_resource)
+        bias = v1.Variable(
+            tf.constant([0.0, 0.0], name="zeros"), name="b", use_resource=use_resource
+        )
         tf.add(tf.matmul(v1.placeholder(tf.float32, [3, 2], "x"), weight), bias, "y")
 
     return traced(build)
@@ -160,15 +167,25 @@ def test_with_no_checkpoint_both_sides_get_the_same_stand_ins(use_resource):
     source = unfrozen(use_resource)
     assert "No checkpoint holds 2 variables" in self_verdict(source, outputs=["y"]).detail
     # The bias starts at zero, so only noise can show this.
-    assert verdict(source, edited(source, node("y", "Sub", *source.node[-1].input)), outputs=["y"]).kind == "different"
-    assert verdict(source, edited(source, const("zeros", [1.0, 0.0])), outputs=["y"]).kind == "different"
+    assert (
+        verdict(
+            source, edited(source, node("y", "Sub", *source.node[-1].input)), outputs=["y"]
+        ).kind
+        == "different"
+    )
+    assert (
+        verdict(source, edited(source, const("zeros", [1.0, 0.0])), outputs=["y"]).kind
+        == "different"
+    )
     lost = verdict(source, edited(source, without=["b/Assign"]), outputs=["y"])
     assert "has lost its initialiser" in lost.rejection
 
 
 def test_frozen_weights_cannot_be_checked_without_their_checkpoint():
     source = unfrozen(False)
-    found = verdict(source, edited(source, const("b", [1.0, 2.0]), without=["b/Assign"]), outputs=["y"])
+    found = verdict(
+        source, edited(source, const("b", [1.0, 2.0]), without=["b/Assign"]), outputs=["y"]
+    )
     assert found.kind == "unverified"
     assert found.detail.endswith("Put the checkpoint beside the source.")
 
@@ -190,11 +207,19 @@ def test_state_is_compared_over_several_steps():
 
 def test_a_graphdefs_table_needs_its_initialiser():
     def build():
-        keys = tf.lookup.KeyValueTensorInitializer(["a", "b"], tf.constant([1.0, 2.0], name="values"))
+        keys = tf.lookup.KeyValueTensorInitializer(
+            ["a", "b"], tf.constant([1.0, 2.0], name="values")
+        )
         table = tf.lookup.StaticHashTable(keys, 0.0)
         tf.identity(table.lookup(v1.placeholder(tf.string, [8], "x")), "y")
 
     source = traced(build)
     filler = next(each.name for each in source.node if each.op == "LookupTableImportV2")
-    assert verdict(source, edited(source, const("values", [2.0, 1.0])), outputs=["y"]).kind == "different"
-    assert "Table not initialized" in verdict(source, edited(source, without=[filler]), outputs=["y"]).rejection
+    assert (
+        verdict(source, edited(source, const("values", [2.0, 1.0])), outputs=["y"]).kind
+        == "different"
+    )
+    assert (
+        "Table not initialized"
+        in verdict(source, edited(source, without=[filler]), outputs=["y"]).rejection
+    )

@@ -1,0 +1,77 @@
+"""`graphwright demo`: the whole pipeline on a few small models."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+_ANSWERS = {
+    "Models": """
+        SELECT repository || '/' || model AS model, status, verification,
+            nodes_before AS "nodes before", nodes_after AS "nodes after", change_count AS changes
+        FROM results ORDER BY 1""",
+    "Changes by rewrite": """
+        SELECT rewrite, count(*) FILTER (action = 'added') AS added,
+            count(*) FILTER (action = 'modified') AS modified,
+            count(*) FILTER (action = 'removed') AS removed
+        FROM changes GROUP BY rewrite ORDER BY rewrite""",
+    "Values that were set": """
+        SELECT model, rewrite, node, coalesce(value_before, op_before) AS before,
+            value_after AS after
+        FROM changes WHERE rewrite IN ('freeze', 'bcq') AND value_after IS NOT NULL
+        ORDER BY model, seq""",
+}
+_NEXT_QUERY = "SELECT model, node, reason FROM changes WHERE rewrite = 'freeze'"
+
+
+@click.command()
+@click.argument(
+    "folder", metavar="[DIR]", default="graphwright-demo", type=click.Path(path_type=Path)
+)
+def demo(folder: Path) -> None:
+    """Build four small models, run the pipeline over them, and show the audit.
+
+    Everything goes into DIR, which is ./graphwright-demo unless you name a new or empty folder.
+
+    \b
+    Example:
+      graphwright demo
+    """
+    from graphwright.audit.log import AuditLog
+    from graphwright.audit.queries import query
+    from graphwright.audit.report import write_report
+    from graphwright.audit.scope import Scope
+    from graphwright.cli.terminal import print_line, print_table
+    from graphwright.demo.folder import prepare
+    from graphwright.flows.pipeline import load_runnable, run_pipeline
+
+    print_line(f"Preparing the demo's models in {folder} ...", err=True)
+    pipeline = prepare(folder)
+    summary = run_pipeline(pipeline, force=True)
+    log, this_run = AuditLog(load_runnable(pipeline).audit), Scope(run=summary.run_id)
+    for title, sql in _ANSWERS.items():
+        table = query(log, sql, scope=this_run)
+        print_line()
+        print_table(
+            table.column_names, (list(row.values()) for row in table.to_pylist()), title=title
+        )
+    write_report(log, folder / "report.html", this_run)
+
+    print_line()
+    print_line(f"{summary}. The outputs are in {folder / 'ready'}.")
+    print_line(f"Open {folder / 'report.html'} to see every change drawn, or ask the log:")
+    print_line()
+    program, config = shlex.quote(_program()), shlex.quote(str(pipeline))
+    print_line(f'  {program} audit sql --config {config} "{_NEXT_QUERY}"', bold=True)
+    sys.exit(0 if summary.ok else 1)
+
+
+def _program() -> str:
+    """The command as the user can type it: under `make demo` it is not on PATH."""
+    from shutil import which
+
+    script = Path(sys.executable).with_name("graphwright")
+    if which(script.name) or not script.exists():
+        return script.name
+    return str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script)

@@ -1,0 +1,1 @@
+"""A small repository of models for `graphwright demo`."""

@@ -1,0 +1,36 @@
+"""Lays out the demo's folder: its pipeline file, and models under `raw/`."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from graphwright.errors import ConfigError
+from graphwright.storage.scratch import scratch_folder
+from graphwright.verify.sandbox import in_sandbox
+
+_MARKER = ".graphwright-demo"
+
+
+def prepare(folder: Path) -> Path:
+    """Returns the pipeline file. In an earlier demo's folder, what the user changed is kept."""
+    pipeline, raw = folder / "pipeline.yaml", folder / "raw"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()) and not (folder / _MARKER).exists():
+            raise ConfigError(f"{folder} holds other files; name a new or empty folder")
+        (folder / _MARKER).touch()
+        if not pipeline.exists():
+            pipeline.write_bytes(files(__package__).joinpath(pipeline.name).read_bytes())
+        if not raw.exists():
+            with scratch_folder(folder) as scratch:
+                in_sandbox(_write_models, scratch.absolute() / raw.name)
+                (scratch / raw.name).rename(raw)
+    except OSError as error:
+        raise ConfigError(f"{error.filename or folder}: {error.strerror}") from None
+    return pipeline
+
+
+def _write_models(folder: Path) -> None:
+    """Only the sandbox imports TensorFlow, which keeps its start-up messages off the terminal."""
+    from graphwright.demo.models import write_models
+
+    write_models(folder)
