@@ -101,7 +101,7 @@ def mutants(
     """At most one of each kind. A model with no one answer to compare with has none."""
     source = listed.read()
     expected = _outputs(listed, source)
-    if expected is None or listed.entry["repeatable"] is False:
+    if expected is None or listed.entry.get("repeatable") is False:
         return
     for kind in kinds:
         generator = np.random.default_rng([seed, zlib.crc32(f"{listed.name} {kind}".encode())])
@@ -138,7 +138,7 @@ def _damaged(
 def _misfrozen(listed: Listed, source: Model) -> Iterator[tuple[str, Model, list[Claim]]]:
     """The claim has the manifest's value for a flag, and the output has another."""
     for name, feed in listed.entry["feed"].items():
-        if "value" in feed:
+        if "value" in feed and not np.ndim(feed["value"]) and not feed["shape"]:
             wrong = not feed["value"] if feed["dtype"] == "bool" else feed["value"] / 2
             freeze = Freeze.from_flags([f"{name}={wrong}"])
             done = apply_rewrites(source, [freeze], listed.entry["outputs"])

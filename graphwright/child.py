@@ -149,6 +149,8 @@ def _answer(request: bytes) -> bytes:
         return pickle.dumps((function(*arguments), None, None))
     except Exception as error:
         trace = traceback.format_exc()
+        # Some libraries make these part of an error's pickle, and they may hold anything.
+        error.__context__ = error.__cause__ = error.__traceback__ = None
         try:
             answer = pickle.dumps((None, error, trace))
             pickle.loads(answer)

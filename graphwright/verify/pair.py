@@ -12,7 +12,8 @@ from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.verify.entries import NOWHERE, Entry, Link, Side
 from graphwright.verify.flat import Value
 from graphwright.verify.inputs.given import with_feed
-from graphwright.verify.inputs.makers import Booleans, Default, Fixed, Maker
+from graphwright.verify.inputs.makers import Between, Booleans, Default, Fixed, Maker
+from graphwright.verify.inputs.sparse import sparse_part
 from graphwright.verify.inputs.spec import Input
 from graphwright.verify.inputs.uses import Uses
 from graphwright.verify.options import VerifyOptions
@@ -139,7 +140,10 @@ def _input(pair: Pair, uses: Uses, link: Link, is_zeroed: bool) -> Input:
     else:
         makers, is_setting = uses.makers(value, dtype), False
         if dtype.kind == "float" and is_single and uses.is_rate(value):
-            makers, is_setting = [Fixed(np.ones(())), Fixed(np.zeros(())), makers[-1]], True
+            makers = [Fixed(np.ones(())), Fixed(np.zeros(())), Between(0.3, 0.7, False)]
+            is_setting = True
+        elif dtype.kind == "int" and (part := sparse_part(ours.flat, value, dims)):
+            dims, makers = part.dims, [*part.makers, *makers]
     if node.op == _WITH_DEFAULT:
         if is_setting or not is_single:
             makers = [*makers[: 3 if is_setting else 2], Default()]

@@ -7,7 +7,6 @@ a tie or amplifies small errors does not, and then a gap says nothing about the 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from graphwright.graph.dtypes import Array, dtype_for
@@ -48,7 +47,7 @@ def _nudge(value: Array, generator: np.random.Generator) -> Array:
     """Scalars and whole numbers stay, because they are often rates, sizes or indices."""
     if value.size < 2 or dtype_for(value).kind != "float" or value.dtype.itemsize < 2:
         return value
-    step = float(ml_dtypes.finfo(value.dtype).eps) * _ULPS
+    step = float(np.spacing(np.ones((), value.dtype))) * _ULPS
     with np.errstate(all="ignore"):
         moved = (value * generator.uniform(1 - step, 1 + step, value.shape)).astype(value.dtype)
         return np.where(value == np.round(value), value, moved)

@@ -144,7 +144,7 @@ def replay(
             try:
                 outcomes.append(runner.run(steps, labels))
             except RunError as error:
-                outcomes.append(error)
+                outcomes.append(RunError(error.cause, error.node))  # With no context to pickle.
     return outcomes
 
 

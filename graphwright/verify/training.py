@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from graphwright.errors import ModelError
+from graphwright.graph.batch_statistics import is_batch_variance
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, bindings
 from graphwright.graph.effects import (
@@ -25,7 +26,7 @@ _Known = Mapping[Edge, int]
 def live_training(graph: Graph, interface: Interface) -> list[tuple[Body, Node]]:
     """Those in a branch that a constant flag has turned off do not count."""
     ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
-    if not any(map(may_be_training_op, ops)):
+    if not any(map(may_be_training_op, ops)) and ops.isdisjoint({"Square", "SquaredDifference"}):
         return []
     search = _Search(graph)
     search.visit(graph.main, fetched_nodes(graph, interface), {}, fed_nodes(graph, interface))
@@ -51,8 +52,8 @@ class _Search:
             callees = bindings(body, node) if depth < _MAX_CALL_DEPTH else None
             if callees is None:
                 for owner, each in with_functions(self.graph, [node]):
-                    if is_training_op(each):
-                        owner = body if each is node else owner
+                    owner = body if each is node else owner
+                    if is_training_op(each) or is_batch_variance(owner, each):
                         self.found[owner.name, each.name] = owner, each
                 continue
             values = [known.get(edge) for edge in body.data(node)]

@@ -1,8 +1,12 @@
 """One real Prefect server for the whole test session."""
 
+import os
+from importlib import import_module
+from unittest import mock
+
 import pytest
 
-from graphwright.flows.connection import drain
+from graphwright.flows.connection import connect, drain
 from graphwright.flows.local_server import local_server
 
 
@@ -14,5 +18,9 @@ def prefect_server(tmp_path_factory):
         patch.delenv("PREFECT_API_URL", raising=False)
         with local_server(scheduler=True, ui=False) as url:
             patch.setenv("PREFECT_API_URL", url)
+            # Importing Prefect closes every logging handler, and TensorFlow's then closes its
+            # stream unless that is sys.stderr. So it must not happen under click's CliRunner.
+            with mock.patch.dict(os.environ), connect():
+                import_module("graphwright.flows.publish")
             yield url
             drain()

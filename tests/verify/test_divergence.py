@@ -71,4 +71,5 @@ def test_in_a_loop(functional):
     source = traced(build, functional=functional)
     named = first_node(source, with_op(source, "Sin", "Cos"))
     assert named.startswith("'while")
-    assert named.endswith("and inside it 'while/Sin' (Cos) is not as it was")
+    inner = "Sin" if functional else "while/Sin"
+    assert named.endswith(f"and inside it '{inner}' (Cos) is not as it was")

@@ -87,6 +87,10 @@ MODELS = {
     "float ids": lambda: tf.gather(weights(7, 2), tf.cast(fed([None, 50]), tf.int32)),
     "a size as an input": lambda: tf.image.resize(fed([1, 8, 8, 1]), fed([2], tf.int32, "size")),
     "sparse": sparse,
+    "sparse made dense": lambda: tf.sparse.to_dense(v1.sparse_placeholder(tf.float32, name="x")),
+    "sparse ids": lambda: tf.nn.safe_embedding_lookup_sparse(
+        tf.constant(weights(9, 2)), v1.sparse_placeholder(tf.int64, [None, None], "x")
+    ),
     "complex": lambda: tf.abs(tf.signal.fft(fed([8], tf.complex64))),
     "wav": lambda: tf.audio.decode_wav(fed([], tf.string), 1, 800).audio,
     "jpeg": images(tf.io.decode_jpeg),

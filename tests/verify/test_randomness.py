@@ -150,3 +150,13 @@ def test_an_output_that_still_does_is_no_pass():
     )
     assert found.kind == "unverified"
     assert found.detail.endswith("Freeze the training flag, and prune.")
+
+
+@pytest.mark.parametrize(("axes", "is_live"), [([0], True), ([1], False)], ids=["batch", "layer"])
+def test_an_unfused_norm_is_live_only_if_it_averages_over_the_batch(axes, is_live):
+    def build():
+        mean, variance = tf.nn.moments(data := x(), axes, keepdims=True)
+        tf.identity(tf.nn.batch_normalization(data, mean, variance, None, None, 1e-3), "y")
+
+    found = self_verdict(traced(build), outputs=["y"], reject_live_training=True)
+    assert found.rejection == ("still runs as in training: 'moments/Mean_1'" if is_live else None)

@@ -69,17 +69,17 @@ def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms
     numbers = [number for number in numbers if number][:8]
     everything = list(range(len(inputs)))
     groups = [[index] for index in everything] + [everything] * (len(inputs) > 1)
-    ranks = (
+    ranks = [
         _with(forms, {i: forms[i]._replace(shape=_filled((-1,) * rank)) for i in unknown})
         for rank, group in product((2, 1, 4, 3, 5, 0), groups)
         if (unknown := [i for i in group if inputs[i].dims is None and not inputs[i].is_setting])
-    )
+    ]
     makers = (
         _with(forms, {i: forms[i]._replace(maker=at) for i in group if at < len(inputs[i].makers)})
         for at, group in product(range(max(len(each.makers) for each in inputs)), groups)
     )
 
-    def sized(sizes_for: Callable[[int], Iterable[int]]) -> Iterator[Forms]:
+    def sized(sizes_for: Callable[[int], Iterable[int]], forms: Forms = forms) -> Iterator[Forms]:
         for part, group in product(_PARTS, reversed(groups)):
             shapes = [(inputs[index].dims, forms[index].shape) for index in group]
             now = [shape[at] for dims, shape in shapes for at in _axes(dims, len(shape), part)]
@@ -90,6 +90,8 @@ def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms
         sized(lambda _: numbers),
         ranks,
         makers,
+        # A reshape gives the same error at every rank, so a new rank alone is no new lead.
+        chain.from_iterable(sized(lambda _: numbers, each) for each in ranks[: len(groups)]),
         sized(lambda now: _scaled(now, numbers)),
         sized(lambda _: _COMMON_SIZES),
     )

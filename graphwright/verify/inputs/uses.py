@@ -101,7 +101,7 @@ class Uses:
             elif node.op in _GATHER_OPS and position == 1:
                 table = self.flat.origin(inputs[0])
                 axis = _integers(self.flat.origin(inputs[2])) if node.op == "GatherV2" else [0]
-                if axis and -len(shape := _shape_of(table)) <= axis[0] < len(shape):
+                if axis and -len(shape := shape_of(table)) <= axis[0] < len(shape):
                     limits.append(shape[axis[0]])
                     favoured += self._changed_rows(site, table) if axis == [0] else []
         if limits and min(limits) > 0 and dtype.kind != "complex":
@@ -218,7 +218,7 @@ def _integers(node: Node) -> list[int]:
     return list(map(int, tensor.array().flat)) if tensor and is_short else []
 
 
-def _shape_of(node: Node) -> tuple[int, ...]:
+def shape_of(node: Node) -> tuple[int, ...]:
     if node.op == "Const":
         return node.get_tensor().shape
     return (node.get_shape("shape") or ()) if node.op in VARIABLE_OPS else ()
