@@ -1,15 +1,13 @@
 """Compaction, questions and the report over an audit log of 10 million changes."""
 
 import random
-import subprocess
-import sys
-import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.measure import graphwright, measure
 from graphwright.audit import keys
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import encode, to_table
@@ -22,15 +20,6 @@ MODELS, RUNS, CHANGES = 1000, 5, 2000
 GROUP_BY = (
     "SELECT rewrite, action, op_before, count(*), count(DISTINCT model) FROM changes GROUP BY ALL"
 )
-
-# A child's peak memory starts from its parent's, so a small process starts the command.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.monotonic()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(time.monotonic() - start, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10))
-"""
 
 
 def run(scratch: Path) -> None:
@@ -45,10 +34,7 @@ def run(scratch: Path) -> None:
         "runs": ["runs"],
         "report": ["report", "-o", str(scratch / "report.html")],
     }.items():
-        command = [sys.executable, "-m", "graphwright", "audit", *arguments, "--log", log.location]
-        measured = subprocess.check_output([sys.executable, "-c", _MEASURE, *command], text=True)
-        seconds, mebibytes = map(float, measured.split())
-        print(f"{name:<26}{seconds:7.2f} s{mebibytes:7.0f} MiB")
+        print(f"{name:<26}{measure(graphwright('audit', *arguments, '--log', log.location))}")
     print(f"log: {sum(entry.size for entry in log.store.list('changes/')) >> 20} MiB")
     print(f"report: {(scratch / 'report.html').stat().st_size >> 20} MiB")
 
@@ -100,8 +86,3 @@ def _change(number: int, randomness: random.Random) -> Change:
         change.tensor_sha256_after = randomness.randbytes(32).hex()
         change.patch = name.encode() + randomness.randbytes(64)
     return change
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        run(Path(folder))

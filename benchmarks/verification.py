@@ -1,13 +1,6 @@
-"""How many real models verification can run unaided, and how much damage to them it catches.
-
-    python -m benchmarks.verification FOLDER
-
-FOLDER has the models and a manifest.json.
-"""
+"""How many real models verification can run unaided, and how much damage to them it catches."""
 
 import statistics
-import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -16,15 +9,14 @@ from benchmarks.corpus import Listed, models_that_run
 from benchmarks.mutations import KINDS, mutants
 from graphwright.verify.check import verify
 from graphwright.verify.options import VerifyOptions
+from support.shared import CORPUS
 
-_BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 
-
-def run(scratch: Path, folder: Path = _BESIDE_THE_CHECKOUT) -> None:
-    if not (folder / "manifest.json").exists():
-        print(f"Skipped: there is no manifest.json in {folder}")
+def run(scratch: Path) -> None:
+    if not (CORPUS / "manifest.json").exists():
+        print(f"Skipped: there is no manifest.json in {CORPUS}")
         return
-    models = models_that_run(folder)
+    models = models_that_run(CORPUS)
     _against_themselves(models)
     _against_mutants(models, scratch)
 
@@ -60,8 +52,3 @@ def _against_mutants(models: list[Listed], scratch: Path) -> None:
     for kind in KINDS:
         print(f"{kind}: {caught[kind]} of {made[kind]} caught, {named[kind]} at the damaged node")
     print(f"All mutants: {caught.total()} of {made.total()} caught")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        run(Path(temporary), *map(Path, sys.argv[1:2]))

@@ -4,10 +4,11 @@ import hashlib
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import cast
 from uuid import UUID
 
 from prefect import get_client
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy, FlowRun
 from prefect.deployments import run_deployment
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
@@ -62,7 +63,9 @@ class UploadRuns:
         self._deployment = deployment
 
     def start(self, models: dict[str, list[str]]) -> str:
-        run = run_deployment(self._deployment, parameters={"models": models}, timeout=0)
+        run = cast(
+            FlowRun, run_deployment(self._deployment, parameters={"models": models}, timeout=0)
+        )
         count = sum(map(len, models.values()))
         say(f"Started run {run.id} for {count} uploaded model{'' if count == 1 else 's'}")
         return str(run.id)

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from typing import cast
+from uuid import UUID
 
 from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
@@ -98,7 +100,9 @@ class Reporter:
             description = f"{done} of {self._total} models"
             with suppress(Exception):
                 if artifact is None:
-                    artifact = create_progress_artifact(percent, description=description)
+                    artifact = cast(
+                        UUID, create_progress_artifact(percent, description=description)
+                    )
                 elif done != shown:
                     update_progress_artifact(artifact, percent, description)
                 shown = done

@@ -6,7 +6,8 @@ import signal
 import threading
 from contextvars import copy_context
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
+from uuid import UUID
 
 from graphwright.errors import ConfigError, GraphwrightError
 from graphwright.flows.connection import connect, describe
@@ -42,7 +43,7 @@ def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
     if pipeline.uploads:
         deployments.append(upload_deployment(path, pipeline))
     try:
-        ids = [deployment.apply() for deployment in deployments]
+        ids = [cast(UUID, deployment.apply()) for deployment in deployments]
     except Exception as error:
         raise GraphwrightError(f"cannot register the deployments: {describe(error)}") from error
 

@@ -1,10 +1,11 @@
 """The Prefect task that rewrites and publishes models, each in a worker that can be killed."""
 
 from collections.abc import Callable
+from typing import Any
 
-from prefect import task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from graphwright.audit.rows import Result, label
 from graphwright.child import ChildLostError
@@ -50,8 +51,8 @@ class Outcomes:
         self.results = results
 
 
-def _run_name(parameters: dict[str, Batch]) -> str:
-    return parameters["batch"].name
+def _run_name(parameters: dict[str, Any]) -> str:
+    return str(parameters["batch"].name)
 
 
 @task(name="publish", task_run_name=_run_name, cache_policy=NO_CACHE, persist_result=False)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from prefect import task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from graphwright.child import ChildLostError
 from graphwright.errors import GraphwrightError
@@ -24,7 +25,7 @@ class Planning:
         self.make_plan: Callable[[], Plan] = partial(pool.call, make_plan)
 
 
-def _run_name(parameters: dict[str, Planning]) -> str:
+def _run_name(parameters: dict[str, Any]) -> str:
     return f"plan {parameters['planning'].repository}"
 
 

@@ -20,13 +20,13 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
 class Gap(NamedTuple):
-    """`error` is the largest absolute difference, and `count` how many elements differ at all.
+    """`error` is the largest absolute difference, and `unequal` how many elements differ at all.
 
     `problem` is None where the values agree.
     """
 
     error: float
-    count: int
+    unequal: int
     problem: str | None = None
 
 
@@ -71,7 +71,7 @@ class Tolerances:
                 if given := self._given_for(expected):
                     rtol = rtol if given.rtol is None else given.rtol
                     atol = atol if given.atol is None else given.atol
-                sizes = np.where(np.isfinite(ours), abs(ours), 0)
+                sizes = np.where(np.isfinite(ours), np.abs(ours), 0)
                 wrong = errors > rtol * sizes + atol * _scale(sizes)
         return _gap(expected, actual, unequal, wrong, float(errors.max()), errors)
 

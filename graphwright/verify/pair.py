@@ -167,10 +167,10 @@ def _stated_dims(graph: Graph, edge: Edge) -> Dims:
 
 def _most_exact(*candidates: Dims) -> Dims:
     """The first that has a rank, with its unknown dims taken from the others."""
-    first, *others = [dims for dims in candidates if dims is not None] or [None]
-    if first is None:
+    ranked = [dims for dims in candidates if dims is not None]
+    if not ranked:
         return None
-    alike = [dims for dims in (first, *others) if dims is not None and len(dims) == len(first)]
+    alike = [dims for dims in ranked if len(dims) == len(ranked[0])]
     return tuple(next((n for n in sizes if n >= 0), -1) for sizes in zip(*alike, strict=True))
 
 

@@ -62,6 +62,6 @@ def is_rounding(gap: Gap, expected: Array, nudged: Sequence[Array]) -> bool:
         if is_float(expected) and np.isfinite(gap.error):
             if gap.error <= _MARGIN * own.error:
                 return True
-        elif own.problem and gap.count <= _MARGIN * own.count:
+        elif own.problem and gap.unequal <= _MARGIN * own.unequal:
             return True
     return False

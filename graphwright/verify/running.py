@@ -59,8 +59,8 @@ def run_calls(calls: list[Call], options: VerifyOptions, samples: Path | None) -
     trials, given = sum(each.trials for each in found), sum(each.samples for each in found)
     detail = f"The outputs agree in {counted(trials, 'trial')}"
     detail += f", {given} of them on samples." if given else "."
-    error = max((each.max_abs_error for each in found), default=0.0)
-    return Verdict("equivalent", " ".join([detail, *dict.fromkeys(notes)]), error)
+    largest = max((each.max_abs_error for each in found), default=0.0)
+    return Verdict("equivalent", " ".join([detail, *dict.fromkeys(notes)]), largest)
 
 
 def _run(

@@ -2,7 +2,10 @@
 
 import random
 from itertools import count
+from multiprocessing import forkserver
 from pathlib import Path
+
+import pytest
 
 from support.containers import graph_file, saved_model
 from support.crash import run_until
@@ -12,6 +15,12 @@ ROWS = """
     SELECT model, any_value(change_count), count(DISTINCT result_id), count(seq)
     FROM results LEFT JOIN changes USING (result_id, model) GROUP BY model ORDER BY model
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fork_server():
+    """Started before TMPDIR moves to a path that is too long for its socket."""
+    forkserver.ensure_running()
 
 
 def leftovers(*folders):

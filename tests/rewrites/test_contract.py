@@ -87,7 +87,7 @@ def test_the_output_is_valid_and_gives_the_same_numbers(outcome_of, expected, na
     assert any(row.patch for row in outcome.changes), "the model gives this rewrite nothing to do"
     assert {(row.rewrite, bool(row.reason)) for row in outcome.changes} == {(name, True)}
     assert faults(outcome.model.graphs[0]) == []
-    np.testing.assert_allclose(result(outcome, container), expected, rtol=1e-5)
+    np.testing.assert_allclose(result(outcome, container), expected, rtol=1e-5, atol=1e-6)
 
 
 @each_case

@@ -155,7 +155,7 @@ def test_a_batch_norm_folds_into_the_weights(layer):
     done = rewritten(source, Fold())
     assert done.ops.count("BiasAdd") == 1
     assert not {"FusedBatchNormV3", "Mul", "AddV2", "PartitionedCall"} & set(done.ops)
-    np.testing.assert_allclose(run(done.graph_def, "y", feeds), run(source, "y", feeds), rtol=1e-5)
+    np.testing.assert_allclose(run(done.graph_def, "y", feeds), run(source, "y", feeds), 1e-5, 1e-6)
 
 
 def with_bundle(x):

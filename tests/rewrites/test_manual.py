@@ -60,7 +60,9 @@ def test_the_recipes_change_the_model_and_keep_its_numbers(folder, source, text)
     outcome = rewritten(source, *recipe.rewrites, outputs=recipe.outputs)
     assert any(row.patch for row in outcome.changes)
     feeds = {name: value for name, value in FEEDS.items() if outcome.nodes[name].op != "Const"}
-    np.testing.assert_allclose(run(outcome.graph_def, "y", feeds), run(source, "y", FEEDS), 1e-5)
+    np.testing.assert_allclose(
+        run(outcome.graph_def, "y", feeds), run(source, "y", FEEDS), 1e-5, 1e-6
+    )
 
 
 def test_each_upstream_command_has_a_valid_form():

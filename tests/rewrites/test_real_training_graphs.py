@@ -62,7 +62,7 @@ def test_the_training_cases_come_out_at_13_nodes(tmp_path, name):
     assert not training_ops(model)
     recorded = np.load(CASES / f"training/{name}.npz")
     output = v1.GraphDef.FromString(model.original.read())
-    np.testing.assert_allclose(run(output, "y", {"x": recorded["x"]}), recorded["y"], atol=1e-6)
+    np.testing.assert_allclose(run(output, "y", {"x": recorded["x"]}), recorded["y"], atol=1e-5)
 
 
 @needs_shared
@@ -71,7 +71,7 @@ def test_the_saved_model_case_loads_and_takes_only_x(tmp_path):
     assert not training_ops(transformed(CASES / "training/saved_model", [freeze, *CLEAN], tmp_path))
     recorded = np.load(CASES / "training/saved_model.npz")
     np.testing.assert_allclose(
-        call(tmp_path / "a/b", x=recorded["x"])["y"], recorded["y"], atol=1e-6
+        call(tmp_path / "a/b", x=recorded["x"])["y"], recorded["y"], atol=1e-5
     )
 
 

@@ -1,15 +1,18 @@
-"""Real models in a folder named `shared` beside the checkout. Tests skip where it is absent."""
+"""Real models, which are not in the repository. The tests that need them skip without them."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+SHARED = Path(os.environ.get("GRAPHWRIGHT_TEST_MODELS") or Path(__file__).parents[3] / "shared")
 CORPUS = SHARED / "corpus"
 CASES = SHARED / "cases"
 
-needs_shared = pytest.mark.skipif(not CORPUS.is_dir(), reason="no corpus beside the checkout")
+needs_shared = pytest.mark.skipif(
+    not CORPUS.is_dir(), reason="GRAPHWRIGHT_TEST_MODELS has no corpus"
+)
 
 
 def corpus(wanted=lambda entry: True):

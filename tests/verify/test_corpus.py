@@ -1,9 +1,9 @@
 """Verification on real models. `python -m benchmarks verification` covers them all."""
 
 import pytest
+
 from benchmarks.corpus import models_that_run
 from benchmarks.mutations import KINDS, mutants
-
 from graphwright.verify.check import verify
 from graphwright.verify.options import VerifyOptions
 from support.shared import CORPUS, needs_shared

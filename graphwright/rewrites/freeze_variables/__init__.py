@@ -1,1 +1,0 @@
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables as FreezeVariables

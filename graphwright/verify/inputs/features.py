@@ -22,7 +22,7 @@ class Parsed(NamedTuple):
 
     key: str
     dtype: DType
-    count: int
+    size: int
     port: int
     is_sequence: bool
 

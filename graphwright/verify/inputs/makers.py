@@ -67,7 +67,8 @@ class Floats:
         if size <= 4 and self.near_loops:
             return generator.uniform(0.4, 0.8, shape) / (8 if size > 1 and style == 1 else 1)
         if size == 1:
-            return generator.uniform(*((0.3, 0.9), (-2, -0.1), (6, 9), (1, 3))[style], shape)
+            least, greatest = ((0.3, 0.9), (-2, -0.1), (6, 9), (1, 3))[style]
+            return generator.uniform(least, greatest, shape)
         if style % 2:
             return generator.normal(0, 1 if style == 1 else wide / 25, shape)
         return generator.uniform(0, 1 if style == 0 else wide, shape)

@@ -67,7 +67,8 @@ class Wav(Strings):
     samples: int
 
     def one(self, generator: Generator, style: int) -> bytes:
-        hertz = np.linspace(*generator.uniform(100, 3000, 2), self.samples)
+        start, end = generator.uniform(100, 3000, 2)
+        hertz = np.linspace(start, end, self.samples)
         tone = np.sin(2 * np.pi * np.cumsum(hertz) / _SAMPLE_RATE) * generator.uniform(0.1, 0.6)
         signal = tone + generator.uniform(-0.3, 0.3, self.samples) / (1 + 3 * style)
         file = io.BytesIO()

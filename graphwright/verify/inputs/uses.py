@@ -188,7 +188,7 @@ class Uses:
                     Feature(
                         each.key,
                         each.dtype,
-                        each.count,
+                        each.size,
                         makers[variant % len(makers)],
                         each.is_sequence,
                     )

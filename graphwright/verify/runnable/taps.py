@@ -21,7 +21,7 @@ def expose(graph: Graph, body: Body, values: Sequence[Value]) -> list[Edge]:
         if len(value.site) > 1:
             inside.setdefault(value.site[0], []).append(value)
     for name, wanted in inside.items():
-        (binding,) = bindings(body, body[name]) or ()
+        (binding,) = bindings(body, body[name]) or []
         function = _copy(graph, binding.function)
         inner = expose(graph, function, [Value(value.site[1:], value.port) for value in wanted])
         first = len(function.header.signature.output_arg)
