@@ -1,5 +1,6 @@
 """Times whole processes, and takes their peak memory."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def graphwright(*arguments: object) -> list[str]:
 
 
 def measure(command: Sequence[str]) -> Measured:
+    os.sync()  # Or the last command's writes would be flushed during this one.
     printed = subprocess.check_output(python("-c", _PARENT, *command), text=True)
     figures, _, output = printed.partition("\n")
     seconds, mebibytes = map(float, figures.split())

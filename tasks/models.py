@@ -1,7 +1,6 @@
 """The Prefect task that rewrites and publishes models, each in a worker that can be killed."""
 
 from collections.abc import Callable
-from typing import Any
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
@@ -51,11 +50,7 @@ class Outcomes:
         self.results = results
 
 
-def _run_name(parameters: dict[str, Any]) -> str:
-    return str(parameters["batch"].name)
-
-
-@task(name="publish", task_run_name=_run_name, cache_policy=NO_CACHE, persist_result=False)
+@task(name="publish", task_run_name="{batch.name}", cache_policy=NO_CACHE, persist_result=False)
 def publish_models(batch: Batch) -> State[Outcomes]:
     """Fails in Prefect if any model does, and carries the outcomes either way."""
     pool = batch.pool or resident_pool()

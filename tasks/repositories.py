@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
@@ -25,11 +24,12 @@ class Planning:
         self.make_plan: Callable[[], Plan] = partial(pool.call, make_plan)
 
 
-def _run_name(parameters: dict[str, Any]) -> str:
-    return f"plan {parameters['planning'].repository}"
-
-
-@task(name="plan", task_run_name=_run_name, cache_policy=NO_CACHE, persist_result=False)
+@task(
+    name="plan",
+    task_run_name="plan {planning.repository}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
 def plan_models(planning: Planning) -> State[None]:
     """A repository that cannot be listed fails alone."""
     try:

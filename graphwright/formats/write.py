@@ -1,7 +1,9 @@
 """Writes a model by copying what has not changed and serialising what has."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from graphwright.graph.blob import Blob, Piece, join, stream
 from graphwright.graph.body import Body, Foreign
 from graphwright.graph.model import GRAPH_PART, Graph, Model
 from graphwright.graph.schema import serialise
+
+_CHUNKS_AHEAD = 8
 
 
 class Written(NamedTuple):
@@ -46,10 +50,14 @@ def write_model(model: Model, name: str, into: Path) -> dict[str, Written]:
 def _write(pieces: Iterable[Piece], path: Path) -> Written:
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
-    with path.open("wb") as file:
+    with path.open("wb") as file, ThreadPoolExecutor(1) as thread:
+        hashing: deque[Future[None]] = deque()
         for chunk in stream(pieces):
-            digest.update(chunk)
+            hashing.append(thread.submit(digest.update, chunk))
             file.write(chunk)
+            if len(hashing) > _CHUNKS_AHEAD:
+                hashing.popleft().result()
+        wait(hashing)
         return Written(path, digest.hexdigest(), file.tell())
 
 

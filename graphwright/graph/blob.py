@@ -9,6 +9,8 @@ from pathlib import Path
 from graphwright.errors import ModelError
 
 CHUNK_BYTES = 1 << 20
+# With two larger buffers alive, malloc returns them to the kernel each time: five times slower.
+_COMPARED_BYTES = 1 << 16
 
 
 class _File:
@@ -83,9 +85,13 @@ class Blob:
             return self._source.read(offset, size)
         return bytes(self._source[offset : offset + size])
 
-    def chunks(self) -> Iterator[bytes]:
-        for start in range(0, self.size, CHUNK_BYTES):
-            yield self.read(start, start + CHUNK_BYTES)
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        source = self._source
+        if isinstance(source, _File) and source.descriptor is None:
+            source = _File(source.path, keep_open=True)
+        opened = self if source is self._source else Blob(source, self._offset, self.size)
+        for start in range(0, self.size, size):
+            yield opened.read(start, start + size)
 
     def sha256(self) -> str:
         if self._sha256 is None:
@@ -99,7 +105,7 @@ class Blob:
             return False
         if self.is_absent or other.is_absent:
             return self.sha256() == other.sha256()
-        return all(a == b for a, b in zip(self.chunks(), other.chunks(), strict=True))
+        return all(map(bytes.__eq__, self.chunks(_COMPARED_BYTES), other.chunks(_COMPARED_BYTES)))
 
 
 Piece = bytes | Blob
