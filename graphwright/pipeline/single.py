@@ -26,7 +26,7 @@ from graphwright.pipeline.recipe import Recipe
 from graphwright.pipeline.sources import Found, locate, model_uri, triton_root
 from graphwright.storage.locations import absolute, contains, is_s3, open_store, split
 from graphwright.storage.scratch import sweep_scratch
-from graphwright.storage.store import Entry, MissingError
+from graphwright.storage.store import Entry
 
 
 def rewrite_model(
@@ -46,10 +46,7 @@ def rewrite_model(
 
 
 def _plan(source: str, destination: str, recipe: Recipe, audit: str | None) -> Job:
-    try:
-        root, found = locate(source)
-    except MissingError as error:
-        raise ConfigError(str(error)) from None
+    root, found = locate(source)
     model = split(source)[1] or source
     to_root, output = _output(root, found.layout, model, destination, recipe)
     if output.triton is None:

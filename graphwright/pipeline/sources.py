@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
-from graphwright.errors import ModelError
+from graphwright.errors import ConfigError, ModelError
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.layout import (
     META_SUFFIX,
@@ -30,6 +30,10 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _TRANSFERS_AT_ONCE = 4
+
+
+class NoModelError(MissingError, ConfigError):
+    """A location that the user named holds no model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +96,7 @@ def fetch(store: Store, found: Found, into: Path) -> ModelFiles:
 def fetch_model(location: str, into: Path) -> ModelFiles:
     """The model at a path or URI: a graph file, a `.meta` file or a SavedModel's folder.
 
-    Local files are read where they are. Raises MissingError if no model is there.
+    Local files are read where they are. Raises NoModelError if no model is there.
     """
     root, found = locate(location)
     if found.problem:
@@ -116,10 +120,10 @@ def locate(location: str) -> tuple[str, Found]:
         if open_store(location).stat(main):
             return _locate(location, main)
     if name and open_store(parent).stat(name + META_SUFFIX):
-        raise MissingError(f"{location}: no such file; did you mean {name}{META_SUFFIX}?")
+        raise NoModelError(f"{location}: no such file; did you mean {name}{META_SUFFIX}?")
     if not is_s3(location) and Path(location).is_dir():
-        raise MissingError(f"{location}: a folder with no saved_model.pb; name one model in it")
-    raise MissingError(f"{location}: no such file or SavedModel")
+        raise NoModelError(f"{location}: a folder with no saved_model.pb; name one model in it")
+    raise NoModelError(f"{location}: no such file or SavedModel")
 
 
 def triton_root(location: str) -> tuple[str, str] | None:
@@ -139,7 +143,7 @@ def _locate(location: str, main: str | None) -> tuple[str, Found]:
     layout = saved_model_at(model and f"{model}/", main) if main else Layout(model, model)
     found = relist(open_store(root), replace(layout, triton="" if triton else None))
     if found is None:
-        raise MissingError(f"{location}: no such file or SavedModel")
+        raise NoModelError(f"{location}: no such file or SavedModel")
     return root, found
 
 
