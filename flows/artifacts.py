@@ -9,9 +9,9 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import label
 from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
-from graphwright.flows.progress import printable
 from graphwright.flows.reporter import Reporter
 from graphwright.flows.summary import Summary, cause_of
+from graphwright.printable import printable
 
 _MOST_ITEMS = 50
 _MOST_CHARACTERS = 500

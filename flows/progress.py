@@ -4,10 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-
-def printable(text: str) -> str:
-    """Names come from keys and models, so their control characters are shown and never obeyed."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+from graphwright.printable import printable
 
 
 def say(line: str) -> None:

@@ -12,10 +12,11 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from graphwright.audit.rows import Result, label
-from graphwright.flows.progress import printable, progress_bar, say
+from graphwright.flows.progress import progress_bar, say
 from graphwright.flows.summary import Summary, cause_of
 from graphwright.pipeline.plan import Plan
 from graphwright.pipeline.process import Preview
+from graphwright.printable import printable
 from graphwright.tasks.models import reason
 
 _ARTIFACT_SECONDS = 2

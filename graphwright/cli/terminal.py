@@ -16,12 +16,12 @@ from typing import Any
 
 import click
 
+from graphwright.printable import printable
+
 FORMATS = ("table", "csv", "json")
 
 Rows = Iterable[Sequence[Any]]
 
-# Control characters, surrogates, and the marks that break or reorder a line.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d*)?([eE][+-]?\d+)?")
 _GAP = "  "
@@ -29,16 +29,11 @@ _NARROWEST = 12
 _WIDEST = 100
 
 
-def plain(text: str) -> str:
-    """Text with whatever a terminal would act on spelt out, as in `\\x1b` and `\\n`."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def print_line(
     text: str = "", *, colour: str | None = None, bold: bool = False, err: bool = False
 ) -> None:
     """One line, styled only on a terminal."""
-    click.secho(plain(text), fg=colour, bold=bold or None, err=err)
+    click.secho(printable(text), fg=colour, bold=bold or None, err=err)
 
 
 def print_json(document: Any) -> None:
@@ -52,7 +47,7 @@ def print_rows(columns: Sequence[str], rows: Rows, form: str = "table") -> None:
         print_table(columns, rows)
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\r\n")
-        shown = plain if sys.stdout.isatty() else str
+        shown = printable if sys.stdout.isatty() else str
         writer.writerow([shown(_csv_cell(name)) for name in columns])
         writer.writerows([shown(_csv_cell(value)) for value in row] for row in rows)
     else:
@@ -68,8 +63,8 @@ def print_rows(columns: Sequence[str], rows: Rows, form: str = "table") -> None:
 def print_table(columns: Sequence[str], rows: Rows, *, title: str | None = None) -> None:
     """Aligned columns. Nothing is cut: cells wrap to fit a terminal, and never in a pipe."""
     values = list(rows)
-    header = [plain(name) for name in columns]
-    body = [[plain(_table_cell(value)) for value in row] for row in values]
+    header = [printable(name) for name in columns]
+    body = [[printable(_table_cell(value)) for value in row] for row in values]
     widths = [max(map(_width, column)) for column in zip(header, *body, strict=True)]
     numeric = [
         bool(values) and all(row[index] is None or _is_number(row[index]) for row in values)
@@ -103,10 +98,10 @@ def size_text(size: float) -> str:
 
 def print_records(columns: Sequence[str], rows: Rows) -> None:
     """A block for each row, for when there are too many columns to put side by side."""
-    header = [plain(name) for name in columns]
+    header = [printable(name) for name in columns]
     width = max(map(len, header))
     for row in rows:
-        pairs = zip(header, (plain(_table_cell(value)) for value in row), strict=True)
+        pairs = zip(header, (printable(_table_cell(value)) for value in row), strict=True)
         sys.stdout.write("".join(f"{name:<{width}}{_GAP}{cell}\n" for name, cell in pairs if cell))
         sys.stdout.write("\n")
 

@@ -11,6 +11,8 @@ from graphwright.graph.dtypes import DType, dtype_of
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, op_definition
 
+_WIDE = 32
+
 
 class Foreign(NamedTuple):
     """A field that lies among the nodes and is not one."""
@@ -46,9 +48,13 @@ class Body:
         self.span: Blob | None = None  # The function's field in the source, until it changes.
         self._ahead: dict[str, list[str]] = {}
         self._removed: set[str] = set()
-        self._consumers: dict[str, dict[str, None]] | None = None
+        self._consumers: dict[str, dict[str, bool]] | None = None
         self._unknown_labels: dict[str, list[str]] = {}
         self._next_suffix: dict[str, int] = {}
+        # A saver's op has an input or an output for each variable, and is asked about by each.
+        self._wide_data: dict[Node, list[Edge]] = {}
+        self._outputs: dict[Node, list[Output] | None] = {}
+        self._known_labels: dict[Node, list[str]] = {}
 
     @property
     def name(self) -> str | None:
@@ -92,19 +98,12 @@ class Body:
 
     def outputs(self, node: Node) -> list[Output] | None:
         """None where the op is unknown, or its attrs do not settle its outputs."""
-        definition = op_definition(node.op)
-        if definition is None and node.op in self.functions:
-            definition = self.functions[node.op].header.signature
-        if definition is None:
-            return None
-        try:
-            return [
-                Output(f"{argument.name}:{index}", dtype, argument.is_ref)
-                for argument in definition.output_arg
-                for index, dtype in enumerate(_types_of(argument, node))
-            ]
-        except ModelError:
-            return None
+        if node not in self._outputs:
+            if (definition := op_definition(node.op)) is None:
+                function = self.functions.get(node.op)
+                return None if function is None else _outputs_of(function.header.signature, node)
+            self._outputs[node] = _outputs_of(definition, node)
+        return self._outputs[node]
 
     def dtype(self, edge: Edge) -> DType | None:
         if edge.node not in self.nodes:
@@ -116,10 +115,15 @@ class Body:
         return outputs[edge.port].dtype if 0 <= edge.port < len(outputs) else None
 
     def _labels(self, name: str) -> list[str]:
-        outputs = self.outputs(self.nodes[name]) if name in self.nodes else None
-        if outputs is None:
+        node = self.nodes.get(name)
+        if node in self._known_labels:
+            return self._known_labels[node]
+        if node is None or (outputs := self.outputs(node)) is None:
             return self._unknown_labels.setdefault(name, [])
-        return [output.label for output in outputs]
+        labels = [output.label for output in outputs]
+        if node in self._outputs:
+            self._known_labels[node] = labels
+        return labels
 
     def parse(self, text: str) -> Edge:
         if self.header is None or text.startswith("^") or ":" not in text:
@@ -130,6 +134,8 @@ class Body:
         label = label if ":" in label else f"{label}:0"
         labels = self._labels(name)
         if label not in labels:
+            if labels is not self._unknown_labels.get(name):
+                labels = list(labels)
             # An unknown op's outputs are numbered as they are met, or as `spell` writes them.
             stated = re.fullmatch(r"output:(\d{1,4})", label)
             labels += [f"output:{k}" for k in range(len(labels), int(stated[1]) if stated else 0)]
@@ -154,7 +160,12 @@ class Body:
         return [self.parse(text) for text in node.inputs]
 
     def data(self, node: Node) -> list[Edge]:
-        return [self.parse(text) for text in node.inputs if not text.startswith("^")]
+        if node in self._wide_data:
+            return list(self._wide_data[node])
+        edges = [self.parse(text) for text in node.inputs if not text.startswith("^")]
+        if len(edges) > _WIDE:
+            self._wide_data[node] = list(edges)
+        return edges
 
     def controls(self, node: Node) -> list[Edge]:
         return [Edge.parse(text) for text in node.inputs if text.startswith("^")]
@@ -176,15 +187,17 @@ class Body:
         """The nodes that have a data or control edge from this node or argument."""
         return [self.nodes[user] for user in self._index().get(name, ())]
 
+    def readers(self, name: str) -> list[Node]:
+        """The consumers that have a data edge from it."""
+        return [self.nodes[user] for user, reads in self._index().get(name, {}).items() if reads]
+
     def consumer_count(self, name: str) -> int:
         return len(self._index().get(name, ()))
 
-    def _index(self) -> dict[str, dict[str, None]]:
+    def _index(self) -> dict[str, dict[str, bool]]:
         if self._consumers is None:
             self._consumers = {}
-            for node in self.nodes.values():
-                for text in node.inputs:
-                    self._consumers.setdefault(producer(text), {})[node.name] = None
+            _add_consumers(self._consumers, self.nodes.values())
         return self._consumers
 
     def unique_name(self, wanted: str) -> str:
@@ -200,8 +213,9 @@ class Body:
         if self._consumers is not None:
             for text in old.inputs if old else ():
                 self._consumers[producer(text)].pop(name, None)
-            for text in node.inputs if node else ():
-                self._consumers.setdefault(producer(text), {})[name] = None
+            _add_consumers(self._consumers, [node] if node else [])
+        if self.header is not None:  # In a function, an edge's port depends on its producer.
+            self._wide_data.clear()
         self.odd_framing.pop(name, None)
         self.span = None
         if node is None:
@@ -227,7 +241,29 @@ class Body:
         twin.odd_framing, twin._removed = dict(self.odd_framing), set(self._removed)
         twin._ahead = {name: list(ahead) for name, ahead in self._ahead.items()}
         twin._consumers, twin._unknown_labels, twin._next_suffix = None, {}, {}
+        twin._wide_data = {}
         return twin
+
+
+def _add_consumers(index: dict[str, dict[str, bool]], nodes: Iterable[Node]) -> None:
+    """For each producer, its consumers, and whether each has a data edge from it."""
+    for node in nodes:
+        for text in node.inputs:
+            if text.startswith("^"):
+                index.setdefault(producer(text), {}).setdefault(node.name, False)
+            else:
+                index.setdefault(text.partition(":")[0], {})[node.name] = True
+
+
+def _outputs_of(definition: Message, node: Node) -> list[Output] | None:
+    try:
+        return [
+            Output(f"{argument.name}:{index}", dtype, argument.is_ref)
+            for argument in definition.output_arg
+            for index, dtype in enumerate(_types_of(argument, node))
+        ]
+    except ModelError:
+        return None
 
 
 def _types_of(argument: Message, node: Node) -> list[DType]:

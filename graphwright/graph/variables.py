@@ -1,6 +1,7 @@
 """A graph's variables, and where its checkpoint keeps each one."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from graphwright.errors import ModelError
@@ -80,7 +81,13 @@ def _string_at(scope: Scope, edge: Edge, index: int) -> str | None:
     origin = scope.origin(edge)
     if origin is None or origin[1].op != "Const":
         return None
-    values = origin[1].get_tensor().array().reshape(-1)
+    values = _elements(origin[1])
     if index >= len(values):
         raise ModelError(f"node {origin[1].name!r} names too few tensors to restore")
     return str(values[index].decode(errors="replace"))
+
+
+@lru_cache(maxsize=2)
+def _elements(constant: Node) -> Array:
+    """One constant holds the keys of all the variables, and another their slices."""
+    return constant.get_tensor().array().reshape(-1)

@@ -95,10 +95,9 @@ def _users(body: Body, holder: Node) -> Iterator[Node]:
             n for n in twins if n.has("shared_name") and n.get_string("shared_name") == shared
         ]
     for handle in handles:
-        for user in body.consumers(handle.name):
-            if any(edge.node == handle.name for edge in body.data(user)):
-                handles += [user] if user.op == "Identity" else []
-                yield user
+        for user in body.readers(handle.name):
+            handles += [user] if user.op == "Identity" else []
+            yield user
 
 
 def _fills(side: Side, holder: Node, user: Node) -> bool:

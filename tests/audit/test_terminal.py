@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from graphwright.cli.terminal import plain, print_json, print_rows, print_table, size_text
+from graphwright.cli.terminal import print_json, print_rows, print_table, size_text
+from graphwright.printable import printable
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def terminal(capsys, monkeypatch):
 
 
 def test_what_a_terminal_would_act_on_is_spelt_out():
-    assert plain("é\x1b]0;x\x07\r\n\x9b\u202e") == "é\\x1b]0;x\\x07\\r\\n\\x9b\\u202e"
+    assert printable("é\x1b]0;x\x07\r\n\x9b\u202e") == "é\\x1b]0;x\\x07\\r\\n\\x9b\\u202e"
 
 
 def test_columns_align_with_numbers_and_wide_characters(capsys):

@@ -127,3 +127,22 @@ def test_typed_readers_name_the_node():
         conv.get_float("alpha")
     with pytest.raises(ModelError, match="'conv': attr 'padding' is 'SAME', not a data layout"):
         conv.get_layout("padding")
+
+
+def test_readers_are_the_consumers_with_a_data_edge():
+    after = node("after", "NoOp", "^m")
+    editor = editor_for(graph(*SOURCE.node, after, node("both", "Neg", "m", "^m")))
+    main = editor.graph.main
+    assert [each.name for each in main.readers("m")] == ["y", "both"]
+    editor.set_inputs(main, "both", [Edge("x"), Edge("m", CONTROL)], "")
+    assert [each.name for each in main.readers("m")] == ["y"]
+    assert [each.name for each in main.consumers("m")] == ["y", "after", "both"]
+
+
+def test_a_wide_nodes_outputs_are_worked_out_once_for_all_its_readers(monkeypatch):
+    readers = [node(f"y{port}", "Neg", f"parts:{port}") for port in range(50)]
+    source = graph(placeholder("x"), node("parts", "Unpack", "x", num=50), *readers)
+    asked, get_int = [], Node.get_int
+    monkeypatch.setattr(Node, "get_int", lambda *each: asked.append(each[1]) or get_int(*each))
+    editor_for(source)
+    assert asked == ["num"]

@@ -79,9 +79,7 @@ def _set_value(context: Context, constant: Node, tensor: Tensor, reason: str) ->
     body, editor = context.graph.main, context.editor
     chain = [constant]
     for node in chain:
-        for user in body.consumers(node.name):
-            if node.name not in (edge.node for edge in body.data(user)):
-                continue
+        for user in body.readers(node.name):
             if user.op != "Identity":
                 raise ModelError(
                     f"node {user.name!r} ({user.op}) reads {constant.name!r}, "
