@@ -11,8 +11,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from io import TextIOWrapper
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -46,6 +47,7 @@ def print_rows(columns: Sequence[str], rows: Rows, form: str = "table") -> None:
     if form == "table":
         print_table(columns, rows)
     elif form == "csv":
+        cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")
         writer = csv.writer(sys.stdout, lineterminator="\r\n")
         shown = printable if sys.stdout.isatty() else str
         writer.writerow([shown(_csv_cell(name)) for name in columns])

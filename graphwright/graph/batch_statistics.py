@@ -1,4 +1,4 @@
-"""Recognises a training-mode batch norm that is spelt out in simple ops."""
+"""Tells a norm over the batch from a norm over each example, whichever ops spell it."""
 
 from graphwright.graph.body import Body
 from graphwright.graph.node import Node
@@ -17,6 +17,18 @@ def is_batch_variance(body: Body, node: Node) -> bool:
         return False
     tensor = axes.get_tensor()
     return tensor.size < 8 and 0 in tensor.array()
+
+
+def is_layer_norm(body: Body, fused_batch_norm: Node) -> bool:
+    """Keras 2 spells one as a training batch norm over `[1, examples, features, 1]`, in NCHW."""
+    reshape = _input(body, fused_batch_norm, 0, "Reshape")
+    shape = _input(body, reshape, 1, "Const", "Pack")
+    if shape is None or fused_batch_norm.get_layout() != "NCHW":
+        return False
+    if shape.op == "Const":
+        return shape.get_tensor().size == 4 and (shape.get_tensor().array()[::3] == 1).all().item()
+    ends = (_input(body, shape, position, "Const") for position in (0, 3))
+    return all(end and end.get_tensor().size == 1 and end.get_tensor().array() == 1 for end in ends)
 
 
 def _input(body: Body, node: Node | None, position: int, *ops: str) -> Node | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+from graphwright.graph.batch_statistics import is_batch_variance, is_layer_norm
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CALL_OPS, called, reachable_functions
 from graphwright.graph.model import Graph
@@ -82,11 +83,11 @@ def may_be_training_op(op: str) -> bool:
     return is_seeded or is_random(op) or op in FUSED_BATCH_NORM_OPS
 
 
-def is_training_op(node: Node) -> bool:
+def is_training_op(body: Body, node: Node) -> bool:
     """A random op, or a batch norm that uses the batch's own statistics."""
     if node.op in FUSED_BATCH_NORM_OPS:
-        return node.get_bool("is_training")
-    return may_be_training_op(node.op)
+        return node.get_bool("is_training") and not is_layer_norm(body, node)
+    return may_be_training_op(node.op) or is_batch_variance(body, node)
 
 
 def with_functions(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Body, Node]]:

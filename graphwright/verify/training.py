@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 from graphwright.errors import ModelError
-from graphwright.graph.batch_statistics import is_batch_variance
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, bindings
 from graphwright.graph.effects import (
@@ -53,7 +52,7 @@ class _Search:
             if callees is None:
                 for owner, each in with_functions(self.graph, [node]):
                     owner = body if each is node else owner
-                    if is_training_op(each) or is_batch_variance(owner, each):
+                    if is_training_op(owner, each):
                         self.found[owner.name, each.name] = owner, each
                 continue
             values = [known.get(edge) for edge in body.data(node)]

@@ -160,3 +160,18 @@ def test_an_unfused_norm_is_live_only_if_it_averages_over_the_batch(axes, is_liv
 
     found = self_verdict(traced(build), outputs=["y"], reject_live_training=True)
     assert found.rejection == ("still runs as in training: 'moments/Mean_1'" if is_live else None)
+
+
+@pytest.mark.parametrize("is_packed", [False, True], ids=["constant shape", "computed shape"])
+@pytest.mark.parametrize(
+    ("first", "layout", "is_live"), [(1, "NCHW", False), (2, "NCHW", True), (1, "NHWC", True)]
+)
+def test_a_fused_layer_norm_is_not_training(is_packed, first, layout, is_live):
+    def build():
+        data = v1.placeholder(tf.float32, [4, 4], "x")
+        rows = tf.shape(data, name="dims")[0] + 0 if is_packed else 4
+        shaped = tf.reshape(data, [first, rows, 4 // first, 1])
+        ones = tf.ones([4 if layout == "NCHW" else 1])
+        tf.identity(v1.nn.fused_batch_norm(shaped, ones, ones, data_format=layout)[0], "y")
+
+    assert live_ops(traced(build)) == [(False, "FusedBatchNormV3")] * is_live

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwright.errors import ModelError
-from graphwright.graph.batch_statistics import is_batch_variance
 from graphwright.graph.body import Body
 from graphwright.graph.calls import called, callees_first
 from graphwright.graph.describe import value_json
@@ -112,6 +111,6 @@ def _training_ops(graph: Graph, interface: Interface) -> Counter[str]:
 def _kind(body: Body, node: Node) -> str | None:
     if is_random(node.op) or node.op.startswith("StatelessRandomUniform"):
         return "random op"
-    if is_training_op(node) or is_batch_variance(body, node):
+    if is_training_op(body, node):
         return "training-mode batch norm"
     return "variable update" if writes_variable(node.op) else None
