@@ -3,6 +3,9 @@
 from graphwright.graph.body import Body
 from graphwright.graph.node import Node
 
+# Every batch variance is taken of one of these.
+SQUARING_OPS = frozenset({"Square", "SquaredDifference"})
+
 
 def is_batch_variance(body: Body, node: Node) -> bool:
     """Whether it is the variance of `tf.nn.moments`, taken along the batch.
@@ -26,9 +29,10 @@ def is_layer_norm(body: Body, fused_batch_norm: Node) -> bool:
     if shape is None or fused_batch_norm.get_layout() != "NCHW":
         return False
     if shape.op == "Const":
-        return shape.get_tensor().size == 4 and (shape.get_tensor().array()[::3] == 1).all().item()
+        sizes = shape.get_tensor()
+        return sizes.size == 4 and (sizes.array()[::3] == 1).all().item()
     ends = (_input(body, shape, position, "Const") for position in (0, 3))
-    return all(end and end.get_tensor().size == 1 and end.get_tensor().array() == 1 for end in ends)
+    return all(end and (side := end.get_tensor()).size == 1 and side.array() == 1 for end in ends)
 
 
 def _input(body: Body, node: Node | None, position: int, *ops: str) -> Node | None:

@@ -86,10 +86,9 @@ class Blob:
         return bytes(self._source[offset : offset + size])
 
     def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
-        source = self._source
-        if isinstance(source, _File) and source.descriptor is None:
-            source = _File(source.path, keep_open=True)
-        opened = self if source is self._source else Blob(source, self._offset, self.size)
+        opened = self
+        if isinstance(self._source, _File) and self._source.descriptor is None:
+            opened = Blob(_File(self._source.path, keep_open=True), self._offset, self.size)
         for start in range(0, self.size, size):
             yield opened.read(start, start + size)
 

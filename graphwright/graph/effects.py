@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from graphwright.graph.batch_statistics import is_batch_variance, is_layer_norm
+from graphwright.graph.batch_statistics import SQUARING_OPS, is_batch_variance, is_layer_norm
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CALL_OPS, called, reachable_functions
 from graphwright.graph.model import Graph
@@ -76,18 +76,24 @@ def is_pure(op: str) -> bool:
     return not any(argument.is_ref for argument in definition.input_arg)
 
 
+def may_hold_training_op(graph: Graph) -> bool:
+    """Told from the ops alone. If not, `is_training_op` is false for every node."""
+    ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
+    return any(op in FUSED_BATCH_NORM_OPS or op in SQUARING_OPS or _draws(op) for op in ops)
+
+
 @cache
-def may_be_training_op(op: str) -> bool:
+def _draws(op: str) -> bool:
     # Keras 3 draws a dropout's mask with a stateless op, whose seed it keeps in a variable.
     is_seeded = op.startswith(("StatelessRandom", "StatelessTruncated")) and "Get" not in op
-    return is_seeded or is_random(op) or op in FUSED_BATCH_NORM_OPS
+    return is_seeded or is_random(op)
 
 
 def is_training_op(body: Body, node: Node) -> bool:
     """A random op, or a batch norm that uses the batch's own statistics."""
     if node.op in FUSED_BATCH_NORM_OPS:
         return node.get_bool("is_training") and not is_layer_norm(body, node)
-    return may_be_training_op(node.op) or is_batch_variance(body, node)
+    return _draws(node.op) or is_batch_variance(body, node)
 
 
 def with_functions(graph: Graph, nodes: Iterable[Node]) -> Iterator[tuple[Body, Node]]:

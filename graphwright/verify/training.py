@@ -9,7 +9,7 @@ from graphwright.graph.effects import (
     MERGE_OPS,
     SWITCH_OPS,
     is_training_op,
-    may_be_training_op,
+    may_hold_training_op,
     with_functions,
 )
 from graphwright.graph.interface import Interface, fed_nodes, fetched_nodes
@@ -24,8 +24,7 @@ _Known = Mapping[Edge, int]
 
 def live_training(graph: Graph, interface: Interface) -> list[tuple[Body, Node]]:
     """Those in a branch that a constant flag has turned off do not count."""
-    ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
-    if not any(map(may_be_training_op, ops)) and ops.isdisjoint({"Square", "SquaredDifference"}):
+    if not may_hold_training_op(graph):
         return []
     search = _Search(graph)
     search.visit(graph.main, fetched_nodes(graph, interface), {}, fed_nodes(graph, interface))

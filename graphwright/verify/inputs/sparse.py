@@ -32,11 +32,11 @@ class _Diagonal:
 
 def sparse_part(flat: Flat, value: Value, dims: Dims) -> Part | None:
     """Told by the name of the argument that a sparse op takes it as."""
+    rank = dims[-1] if dims and dims[-1] > 0 else _USUAL_RANK
     for site, position in flat.after(value, lambda node, _: node.op == "Identity"):
         node = flat.nodes[site]
         definition = op_definition(node.op) if "Sparse" in node.op else None
         names = [argument.name for argument in definition.input_arg] if definition else []
-        rank = dims[-1] if dims and dims[-1] > 0 else _USUAL_RANK
         name = names[position] if position < len(names) else ""
         if not any(each.endswith("shape") for each in names):
             continue
