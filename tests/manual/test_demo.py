@@ -1,6 +1,5 @@
 import os
 import subprocess
-from pathlib import Path
 
 import graphwright as api
 from graphwright.rewrites.registry import rewrite_names
@@ -24,4 +23,4 @@ def test_every_rewrite_has_work_and_the_query_that_it_suggests_runs(prefect_serv
 def test_it_leaves_a_folder_of_other_files_alone(tmp_path):
     (tmp_path / "notes.txt").touch()
     assert str(tmp_path) in graphwright("demo", tmp_path, status=2).stderr
-    assert list(tmp_path.iterdir()) == [Path(tmp_path, "notes.txt")]
+    assert list(tmp_path.iterdir()) == [tmp_path / "notes.txt"]

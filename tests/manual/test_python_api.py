@@ -61,7 +61,8 @@ def test_running_a_pipeline(folder, prefect_server):
 def test_without_an_audit_log_the_changes_are_still_returned(folder):
     Path("recipe.yaml").write_text("rewrites: [const_import]")
     outcome = graphwright.apply_recipe(Path("model.pb"), "recipe.yaml", output=Path("out.pb"))
-    assert outcome.changes["node"].to_pylist() == ["w", "bias"][-outcome.result.change_count :]
+    assert outcome.changes["node"].to_pylist() == ["bias"]
+    assert outcome.result.change_count == 1
     assert outcome.result.verification == "identical"
 
 
