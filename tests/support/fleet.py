@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
 import psutil
 from click.testing import CliRunner
 
@@ -119,10 +118,12 @@ class Started:
 
 
 def ask_prefect(path, body=None, url=None):
-    """A GET, or a POST of `body`, through plain HTTP."""
+    """A GET, or a POST of `body`. Prefect's client asks again when its database is busy."""
+    from prefect.client.base import PrefectHttpxSyncClient
+
     address = f"{url or os.environ['PREFECT_API_URL']}/{path}"
-    answer = httpx.request("GET" if body is None else "POST", address, json=body, timeout=60)
-    return answer.raise_for_status().json()
+    with PrefectHttpxSyncClient(timeout=60) as client:
+        return client.request("GET" if body is None else "POST", address, json=body).json()
 
 
 def of_run(kind, run_id):
