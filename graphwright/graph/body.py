@@ -249,10 +249,8 @@ def _add_consumers(index: dict[str, dict[str, bool]], nodes: Iterable[Node]) -> 
     """For each producer, its consumers, and whether each has a data edge from it."""
     for node in nodes:
         for text in node.inputs:
-            if text.startswith("^"):
-                index.setdefault(producer(text), {}).setdefault(node.name, False)
-            else:
-                index.setdefault(text.partition(":")[0], {})[node.name] = True
+            users = index.setdefault(producer(text), {})
+            users[node.name] = not text.startswith("^") or users.get(node.name, False)
 
 
 def _outputs_of(definition: Message, node: Node) -> list[Output] | None:

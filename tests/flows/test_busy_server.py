@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from graphwright.flows.pipeline import load_runnable
-from support.fleet import ask_prefect
+from support.fleet import ask_prefect, runs_of
 
 
 @pytest.fixture
@@ -59,5 +59,4 @@ def test_a_run_is_started_once_though_the_database_is_busy(deployment, start):
         started = start(deployment)
 
     assert set(refusals) == {"create_flow_run"}
-    runs = ask_prefect("flow_runs/filter", {"deployments": {"id": {"any_": [str(deployment)]}}})
-    assert [run["id"] for run in runs] == [started]
+    assert [run["id"] for run in runs_of({"id": str(deployment)})] == [started]

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import httpx
 
-from support.fleet import Fleet, ask_prefect, model
+from support.fleet import Fleet, ask_prefect, model, runs_of
 from support.processes import wait_for
 
 
@@ -15,11 +15,6 @@ def deployment_of(fleet, trigger, url=None):
     wanted = {"path": str(fleet.path), "trigger": trigger}
     deployments = ask_prefect("deployments/filter", {}, url)
     return next((each for each in deployments if each["parameters"] == wanted), None)
-
-
-def runs_of(deployment, url=None):
-    query = {"deployments": {"id": {"any_": [deployment["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
-    return ask_prefect("flow_runs/filter", query, url)
 
 
 def state_of(run):

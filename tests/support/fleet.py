@@ -126,6 +126,11 @@ def ask_prefect(path, body=None, url=None):
         return client.request("GET" if body is None else "POST", address, json=body).json()
 
 
+def runs_of(deployment, url=None):
+    query = {"deployments": {"id": {"any_": [deployment["id"]]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    return ask_prefect("flow_runs/filter", query, url)
+
+
 def of_run(kind, run_id):
     """A run's `artifacts`, `task_runs` or `logs`."""
     if kind == "logs":
