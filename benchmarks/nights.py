@@ -23,8 +23,8 @@ from graphwright.audit.log import AuditLog, commit_record
 from graphwright.audit.parquet import results_table, write_merged
 from graphwright.config.pipeline import load_pipeline
 from graphwright.flows.local_server import local_server
-from graphwright.pipeline.job import Run
-from graphwright.pipeline.plan import list_repository, plan_repository
+from graphwright.pipeline.planning.job import Run
+from graphwright.pipeline.planning.plan import list_repository, plan_repository
 from graphwright.pipeline.process import process
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import in_parallel
@@ -36,7 +36,7 @@ SIZES = (10_000, 100_000)
 _PLAN = """
 import sys
 from graphwright.config.pipeline import load_pipeline
-from graphwright.pipeline.plan import plan_repository
+from graphwright.pipeline.planning.plan import plan_repository
 pipeline = load_pipeline(sys.argv[1])
 plan_repository(pipeline, *pipeline.repositories)
 """

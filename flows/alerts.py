@@ -10,7 +10,7 @@ from graphwright.errors import GraphwrightError
 from graphwright.flows.progress import say
 from graphwright.flows.summary import Summary, cause_of
 from graphwright.operations.alerts import Item, Messenger, marked_as_running, tell
-from graphwright.pipeline.plan import Plan
+from graphwright.pipeline.planning.plan import Plan
 from graphwright.storage.locations import open_store
 from graphwright.tasks.models import reason
 

@@ -11,8 +11,8 @@ from graphwright.config.pipeline import Workers
 from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.reporter import Reporter
-from graphwright.pipeline.job import Job, Run
-from graphwright.pipeline.record import Failure
+from graphwright.pipeline.planning.job import Job, Run
+from graphwright.pipeline.publishing.record import Failure
 from graphwright.tasks.models import Batch, Outcomes, fail, publish_models, reason
 from graphwright.tasks.pool import Pool, PoolClosedError
 from graphwright.tasks.schedule import batches

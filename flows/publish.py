@@ -24,9 +24,9 @@ from graphwright.flows.reporter import Reporter
 from graphwright.flows.runnable import load_runnable
 from graphwright.flows.summary import Summary
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.job import Job, Run
-from graphwright.pipeline.plan import Plan, plan_repository
-from graphwright.pipeline.upkeep import drop_old_outputs, mend_outputs, sweep
+from graphwright.pipeline.planning.job import Job, Run
+from graphwright.pipeline.planning.plan import Plan, plan_repository
+from graphwright.pipeline.publishing.upkeep import drop_old_outputs, mend_outputs, sweep
 from graphwright.tasks.pool import Pool, PoolClosedError
 from graphwright.tasks.repositories import Planning, plan_models
 

@@ -15,7 +15,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from graphwright.audit.rows import Result, label
 from graphwright.flows.progress import progress_bar, say
 from graphwright.flows.summary import Summary, cause_of
-from graphwright.pipeline.plan import Plan
+from graphwright.pipeline.planning.plan import Plan
 from graphwright.pipeline.preview import Preview
 from graphwright.printable import printable
 from graphwright.runtime.child import VERBOSE_VARIABLE

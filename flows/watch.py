@@ -8,7 +8,7 @@ from graphwright.config.pipeline import Uploads
 from graphwright.flows.connection import describe
 from graphwright.flows.progress import say
 from graphwright.uploads.inbox import Inbox
-from graphwright.uploads.watcher import Runs, Watcher
+from graphwright.uploads.watcher import RunStarter, Watcher
 
 _LONG_POLL_SECONDS = 20  # SQS's limit.
 _SHORTEST_WAIT_SECONDS = 1
@@ -16,7 +16,7 @@ _AFTER_FAULT_SECONDS = 5
 _REPEAT_WARNING_SECONDS = 600
 
 
-def watch(path: Path, uploads: Uploads, runs: Runs, stopped: threading.Event) -> None:
+def watch(path: Path, uploads: Uploads, runs: RunStarter, stopped: threading.Event) -> None:
     warn = _Warnings()
     inbox = Inbox(uploads.queue, warn) if uploads.queue else None
     watcher = Watcher(path, runs, warn, inbox)

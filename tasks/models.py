@@ -10,9 +10,9 @@ from prefect.states import Completed, Failed
 from graphwright.audit.rows import Result, label
 from graphwright.config.pipeline import Workers
 from graphwright.errors import GraphwrightError, TransientError
-from graphwright.pipeline.job import Job, Run
+from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.process import process
-from graphwright.pipeline.record import Failure, record_failure
+from graphwright.pipeline.publishing.record import Failure, record_failure
 from graphwright.runtime.child import ChildLostError
 from graphwright.storage.locations import open_store
 from graphwright.tasks.pool import Pool, PoolClosedError, resident_pool

@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
 
 from graphwright.errors import GraphwrightError
-from graphwright.pipeline.plan import Plan
+from graphwright.pipeline.planning.plan import Plan
 from graphwright.runtime.child import ChildLostError
 from graphwright.tasks.models import reason
 from graphwright.tasks.pool import Pool

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from math import ceil
 
-from graphwright.pipeline.job import Job
+from graphwright.pipeline.planning.job import Job
 
 # Prefect's server records only a few task runs a second, and drops what it cannot keep up with.
 TASK_FOR_EACH_MODEL_UP_TO = 200

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import BATCH_MATMUL_OPS
+from graphwright.analysis.ops import BATCH_MATMUL_OPS, RESHAPING_OPS
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge, Node
 
@@ -18,10 +18,7 @@ _CONVOLUTIONS = {
 }
 LAYER_OPS = frozenset({*_CONVOLUTIONS, *BATCH_MATMUL_OPS, "MatMul", "Einsum"})
 # Ops that can move a layer's output about and keep each channel whole.
-MOVING_OPS = frozenset(
-    {"Identity", "EnsureShape", "Cast", "Squeeze", "ExpandDims", "Transpose", "Reshape"}
-    | {"BatchToSpaceND"}
-)
+MOVING_OPS = RESHAPING_OPS | {"EnsureShape", "Cast", "Transpose", "BatchToSpaceND"}
 _EINSUM = re.compile(r"(?P<x>[a-zA-Z.]+),(?P<w>[a-zA-Z]+)->[a-zA-Z.]*(?P<last>[a-zA-Z])")
 
 

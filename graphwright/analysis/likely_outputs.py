@@ -1,6 +1,13 @@
 """Guesses what a model predicts, where no signature says and the graph still holds its training."""
 
-from graphwright.analysis.ops import writes_variable
+from graphwright.analysis.ops import (
+    ADD_OPS,
+    BATCH_MATMUL_OPS,
+    GATHER_OPS,
+    INITIALISED_TEST_OPS,
+    SAVE_OPS,
+    writes_variable,
+)
 from graphwright.graph.body import Body, producer
 from graphwright.graph.interface import default_interface
 from graphwright.graph.model import Graph
@@ -8,23 +15,25 @@ from graphwright.graph.node import PLACEHOLDER_OPS, Node
 from graphwright.graph.variables import VARIABLE_OPS
 from graphwright.graph.walks import topological, upstream
 
-_LAYER_OPS = frozenset(
-    {"MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum", "Conv2D", "Conv3D"}
-    | {"DepthwiseConv2dNative", "Conv2DBackpropInput", "Gather", "GatherV2", "ResourceGather"}
+_LAYER_OPS = (
+    BATCH_MATMUL_OPS
+    | GATHER_OPS
+    | {"MatMul", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"}
 )
 _SOURCE_OPS = frozenset(
     {"Placeholder", "PlaceholderV2", "IteratorGetNext", "IteratorGetNextSync"}
     | {"QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2"}
 )
-_BOOKKEEPING_OPS = frozenset(
-    {"NoOp", "Assert", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints"}
-    | {"IsVariableInitialized", "VarIsInitializedOp", "Shape", "ShapeN", "Rank", "Size"}
+_BOOKKEEPING_OPS = (
+    SAVE_OPS
+    | INITIALISED_TEST_OPS
+    | {"NoOp", "Assert", "MergeV2Checkpoints", "Shape", "ShapeN", "Rank", "Size"}
 )
 # What a loss or a metric does to a prediction before it meets the labels.
 _PREPARING_OPS = frozenset(
     {"Reshape", "Cast", "Log", "Neg", "Switch", "ZerosLike", "ArgMax", "Max"}
 )
-_JOINING_OPS = frozenset({"Add", "AddV2", "ConcatV2"})
+_JOINING_OPS = ADD_OPS | {"ConcatV2"}
 
 
 def likely_outputs(graph: Graph) -> list[str]:

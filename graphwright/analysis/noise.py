@@ -3,7 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 
-from graphwright.analysis.ops import ADD_OPS, DIVIDE_OPS, PASSING_OPS, SELECT_OPS, UNIFORM_OPS
+from graphwright.analysis.ops import (
+    ADD_OPS,
+    DIVIDE_OPS,
+    PASSING_OPS,
+    RESHAPING_OPS,
+    SELECT_OPS,
+    UNIFORM_OPS,
+)
 from graphwright.analysis.values import Values
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge, Node
@@ -12,7 +19,7 @@ from graphwright.graph.node import Edge, Node
 _ALWAYS_TRUE = {"GreaterEqual": (0, 0), "LessEqual": (1, 0), "Less": (0, 1), "Greater": (1, 1)}
 _SHIFTING_OPS = ADD_OPS | {"Sub"}
 _SCALING_OPS = DIVIDE_OPS | {"Mul"}
-_MOVING_OPS = PASSING_OPS | {"Cast", "Reshape", "ExpandDims", "Squeeze", "Tile", "BroadcastTo"}
+_MOVING_OPS = PASSING_OPS | RESHAPING_OPS | {"Cast", "Tile", "BroadcastTo"}
 
 
 class _Range(Enum):

@@ -13,26 +13,36 @@ from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.walks import upstream
 
 SWITCH_OPS = frozenset({"Switch", "RefSwitch"})
+BRANCHING_OPS = SWITCH_OPS | {"_SwitchN"}
 MERGE_OPS = frozenset({"Merge", "RefMerge"})
 ENTER_OPS = frozenset({"Enter", "RefEnter"})
 # Dataflow control: these make values dead, or move them between a loop's iterations.
 FLOW_OPS = (
-    SWITCH_OPS
+    BRANCHING_OPS
     | MERGE_OPS
     | ENTER_OPS
     | {"Exit", "RefExit", "NextIteration", "RefNextIteration", "LoopCond"}
-    | {"ControlTrigger", "_SwitchN"}
+    | {"ControlTrigger"}
 )
 FUSED_BATCH_NORM_OPS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 BATCH_MATMUL_OPS = frozenset({"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"})
 ADD_OPS = frozenset({"Add", "AddV2"})
 DIVIDE_OPS = frozenset({"Div", "RealDiv"})
+COMPARING_OPS = frozenset({"Greater", "GreaterEqual", "Less", "LessEqual"})
+# To the last bit. Add is not, since it also joins strings.
+COMMUTATIVE_OPS = frozenset(
+    {"AddV2", "Mul", "SquaredDifference", "Equal", "NotEqual", "LogicalAnd", "LogicalOr"}
+)
+GATHER_OPS = frozenset({"Gather", "GatherV2", "ResourceGather"})
+RESHAPING_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims"})
+SAVE_OPS = frozenset({"Save", "SaveSlices", "SaveV2"})
 SELECT_OPS = frozenset({"Select", "SelectV2"})
 CONDITIONAL_OPS = IF_OPS | CASE_OPS
 UNIFORM_OPS = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
 VARIABLE_READ_OPS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
 )
+INITIALISED_TEST_OPS = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
 # Where these give a value at all, it is their first input.
 PASSING_OPS = SWITCH_OPS | ENTER_OPS | {"Identity", "StopGradient", "Snapshot", "EnsureShape"}
 

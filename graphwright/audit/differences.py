@@ -79,7 +79,7 @@ _DIFFERENCES = """
 
 
 @dataclass(frozen=True)
-class Difference:
+class ResultDifference:
     """One way in which a result differs from the one before."""
 
     kind: Kind
@@ -94,7 +94,7 @@ class Difference:
         return label(self.repository, self.model)
 
 
-def differences(session: Session, results: pa.Table) -> list[Difference]:
+def differences(session: Session, results: pa.Table) -> list[ResultDifference]:
     """Compare each of these results with its model's history, whatever the session's scope."""
     session.view("history", session.history)
     session.view("subjects", results)
@@ -103,4 +103,4 @@ def differences(session: Session, results: pa.Table) -> list[Difference]:
     pieces = session.change_files.scan(session.table(_INVOLVED), ["rewrite", "action"])
     counts = (rows.group_by(rows.column_names).aggregate([([], "count_all")]) for rows in pieces)
     session.view("counts", pa.concat_tables(counts))
-    return [Difference(**row) for row in session.rows(_DIFFERENCES)]
+    return [ResultDifference(**row) for row in session.rows(_DIFFERENCES)]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from graphwright.audit.differences import KINDS, Difference, differences
+from graphwright.audit.differences import KINDS, ResultDifference, differences
 from graphwright.audit.log import AuditLog
 from graphwright.audit.queries import Session, ask
 from graphwright.audit.rows import storable
@@ -91,10 +91,10 @@ _TRACE = """
 class RunSummary:
     """How a run's results differ from each model's result before."""
 
-    new_failures: list[Difference]
-    recovered: list[Difference]
-    changed_outputs: list[Difference]
-    stopped_matching: list[Difference]
+    new_failures: list[ResultDifference]
+    recovered: list[ResultDifference]
+    changed_outputs: list[ResultDifference]
+    stopped_matching: list[ResultDifference]
 
 
 @dataclass(frozen=True)
@@ -109,17 +109,17 @@ class ModelHistory:
 def run_summary(log: AuditLog, run_id: str, models: Collection[str] | None = None) -> RunSummary:
     """What is new in one run. Naming its `models` spares reading the history of all others."""
 
-    def question(session: Session) -> list[Difference]:
+    def question(session: Session) -> list[ResultDifference]:
         return differences(session, session.table("FROM results WHERE run_id = ?", [run_id]))
 
     found = ask(log, question, Scope(history_of=models))
     return RunSummary(**{kind: [each for each in found if each.kind == kind] for kind in KINDS})
 
 
-def runs(log: AuditLog, scope: Scope = WHOLE_LOG) -> tuple[pa.Table, list[Difference]]:
+def runs(log: AuditLog, scope: Scope = WHOLE_LOG) -> tuple[pa.Table, list[ResultDifference]]:
     """One row a run, newest first, which lists the models that differ; and how each differs."""
 
-    def question(session: Session) -> tuple[pa.Table, list[Difference]]:
+    def question(session: Session) -> tuple[pa.Table, list[ResultDifference]]:
         return session.table(_RUNS), differences(session, session.results)
 
     table, found = ask(log, question, scope)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from graphwright.audit.differences import KINDS, Difference
+from graphwright.audit.differences import KINDS, ResultDifference
 from graphwright.audit.questions import ModelHistory
 from graphwright.audit.rows import label
 from graphwright.cli.terminal import print_line, print_records, print_rows, print_table, size_text
@@ -59,7 +59,7 @@ def _duration(months: int, days: int, nanoseconds: int) -> str:
     return f"{months} months, {rest}" if months else str(rest)
 
 
-def print_runs(runs: pa.Table, differences: list[Difference], form: str) -> None:
+def print_runs(runs: pa.Table, differences: list[ResultDifference], form: str) -> None:
     if form != "table":
         print_answer(runs, form)
         return

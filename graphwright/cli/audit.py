@@ -239,7 +239,7 @@ def compact(log: "AuditLog", as_json: bool) -> None:
       graphwright audit compact --log s3://ml/audit
     """
     from graphwright.audit.compact import compact as compact_log
-    from graphwright.pipeline.upkeep import drop_old_outputs
+    from graphwright.pipeline.publishing.upkeep import drop_old_outputs
 
     if pipeline := click.get_current_context().obj:
         drop_old_outputs(pipeline)

@@ -33,7 +33,7 @@ from graphwright.export.target import Target
 from graphwright.passes.rewrite import Rewrite
 from graphwright.rewrites.freeze.rewrite import Freeze
 from graphwright.rewrites.registry import rewrite_class
-from graphwright.storage.locations import is_s3
+from graphwright.storage.locations import local_path
 from graphwright.verify.options import VerifyOptions
 
 Format = Literal["graphdef", "graphdef_text", "saved_model"]
@@ -89,7 +89,7 @@ def _locate_samples(options: VerifyOptions, info: ValidationInfo) -> VerifyOptio
         samples = resolved_location(options.samples, info)
     except ValueError as error:
         raise fault(["samples"], str(error)) from None
-    if not is_s3(samples) and not Path(samples).is_file():
+    if (path := local_path(samples)) and not path.is_file():
         raise fault(["samples"], f"no such file: {samples}")
     return options.model_copy(update={"samples": samples})
 

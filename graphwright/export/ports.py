@@ -8,9 +8,9 @@ from graphwright.export.target import Port
 from graphwright.graph.interface import Claim, Intent, entry_points, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.verify.entries import Entry, Side, pair_entries
+from graphwright.verify.entries import EntryPoint, Side, pair_entries
 from graphwright.verify.inputs.makers import Default
-from graphwright.verify.inputs.spec import Input
+from graphwright.verify.inputs.spec import InputSpec
 from graphwright.verify.pair import Pair
 from graphwright.verify.verdict import listed
 
@@ -21,7 +21,7 @@ Keys = dict[str, str]
 _DEFAULT_SIGNATURE = "serving_default"
 
 
-def chosen_entry(source: Side, output: Side, claim: Claim, wanted: str | None) -> Entry:
+def chosen_entry(source: Side, output: Side, claim: Claim, wanted: str | None) -> EntryPoint:
     """The recipe's outputs, as one signature returns them. An export has one entry point."""
     fetched = set(map(Edge.parse, claim.interface.outputs))
     keys = [
@@ -69,11 +69,11 @@ def public_keys(source: Graph, output: Graph, key: str | None, intent: Intent, s
     return {name: intent.keys.get((side, name), name) for name in names}
 
 
-def output_ports(entry: Entry, keys: Keys) -> list[Port]:
+def output_ports(entry: EntryPoint, keys: Keys) -> list[Port]:
     return [_port(link.label, link.output, keys) for link in entry.outputs]
 
 
-def input_ports(pair: Pair, entry: Entry, keys: Keys) -> Inputs:
+def input_ports(pair: Pair, entry: EntryPoint, keys: Keys) -> Inputs:
     """Any other input is left to its default."""
     graph, links = pair.output.original.graph, {str(link.source): link for link in entry.inputs}
     specs = [
@@ -99,7 +99,7 @@ def input_ports(pair: Pair, entry: Entry, keys: Keys) -> Inputs:
     return ports
 
 
-def has_default(spec: Input) -> bool:
+def has_default(spec: InputSpec) -> bool:
     return any(isinstance(maker, Default) for maker in spec.makers)
 
 

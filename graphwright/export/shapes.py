@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from graphwright.analysis.shapes import most_exact
 from graphwright.errors import ModelError, did_you_mean
 from graphwright.export.ports import Inputs
-from graphwright.verify.inputs.spec import Input
+from graphwright.verify.inputs.spec import InputSpec
 from graphwright.verify.trials import Trial
 
 
 def with_stated_shapes(
-    inputs: Inputs, specs: Sequence[Input], shapes: Mapping[str, tuple[int, ...]]
+    inputs: Inputs, specs: Sequence[InputSpec], shapes: Mapping[str, tuple[int, ...]]
 ) -> Inputs:
     """`shapes` is the target's option."""
     fed_as = {name: spec.name for spec in specs if spec.name in inputs for name in spec.names}
@@ -26,7 +26,9 @@ def with_stated_shapes(
     return inputs
 
 
-def shapes_to_try(stated: Inputs, specs: Sequence[Input], trials: Sequence[Trial]) -> list[Inputs]:
+def shapes_to_try(
+    stated: Inputs, specs: Sequence[InputSpec], trials: Sequence[Trial]
+) -> list[Inputs]:
     """As they are; then with their channels fixed; then as in `verify.feeds`, or one row."""
     hints = {spec.name: spec.dims for spec in specs}
     attempts: list[Inputs] = [{}, {}, {}]

@@ -8,14 +8,13 @@ from collections.abc import Collection
 
 import numpy as np
 
+from graphwright.analysis.ops import RESHAPING_OPS
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge
 from graphwright.runtime.program import Results
 
 _ERROR = 4 * np.finfo(np.float32).eps
-_MOVING_OPS = frozenset(
-    {"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice", "ConcatV2"}
-)
+_MOVING_OPS = RESHAPING_OPS | {"Transpose", "StridedSlice", "ConcatV2"}
 
 
 def is_sigmoid(body: Body, tensor: str) -> bool:

@@ -53,7 +53,7 @@ class Flag:
 
 
 @dataclass
-class Weights:
+class WeightTotals:
     """`bytes` is the size of the constants when expanded."""
 
     constants: int
@@ -98,7 +98,7 @@ class GraphSummary:
     live_training: list[TensorSummary]
     op_counts: dict[str, int]
     unknown_ops: list[str]
-    weights: Weights
+    weights: WeightTotals
     bcq_bundles: list[BcqBundle]
     clusters: list[FoundCluster]
     faults: list[str]
@@ -179,7 +179,7 @@ def _signature(graph: Graph, signature: Message) -> Signature:
     return Signature(inputs, outputs)
 
 
-def _weights(graph: Graph, faults: list[str]) -> Weights:
+def _weights(graph: Graph, faults: list[str]) -> WeightTotals:
     """A constant that cannot be decoded is added to `faults`."""
     sizes: list[tuple[int, TensorSummary]] = []
     by_dtype, not_canonical = Counter[str](), 0
@@ -194,7 +194,7 @@ def _weights(graph: Graph, faults: list[str]) -> Weights:
         )
         by_dtype[tensor.dtype.name] += tensor.nbytes
         not_canonical += not tensor.canonical
-    return Weights(
+    return WeightTotals(
         constants=len(sizes),
         bytes=by_dtype.total(),
         bytes_by_dtype=dict(by_dtype.most_common()),

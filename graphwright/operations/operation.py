@@ -19,11 +19,11 @@ from graphwright.formats.saved_model import SavedModel
 from graphwright.graph.change import Change
 from graphwright.operations.history import History
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.job import held_state
-from graphwright.pipeline.placement import Placement, PublishedFile, published_files
-from graphwright.pipeline.plan import list_repository
-from graphwright.pipeline.publish import Publication
-from graphwright.pipeline.upkeep import mend_outputs
+from graphwright.pipeline.planning.job import held_state
+from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files
+from graphwright.pipeline.planning.plan import list_repository
+from graphwright.pipeline.publishing.publish import Publication
+from graphwright.pipeline.publishing.upkeep import mend_outputs
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import ConflictError, Entry
 

@@ -17,9 +17,9 @@ from graphwright.errors import ConfigError, ModelError
 from graphwright.formats.files import is_shared
 from graphwright.graph.change import Change
 from graphwright.operations.operation import Action, Operation, Outputs
-from graphwright.pipeline.outputs import own_files
-from graphwright.pipeline.placement import PublishedFile, published_files
-from graphwright.pipeline.publish import fetch_as_published
+from graphwright.pipeline.planning.outputs import own_files
+from graphwright.pipeline.planning.placement import PublishedFile, published_files
+from graphwright.pipeline.publishing.publish import fetch_as_published
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import in_parallel
 

@@ -8,8 +8,8 @@ from graphwright.audit.rows import Result
 from graphwright.audit.states import STATES, ModelState, State
 from graphwright.config.pipeline import Pipeline, Repository
 from graphwright.operations.history import History
-from graphwright.pipeline.job import Job
-from graphwright.pipeline.plan import plan_repository
+from graphwright.pipeline.planning.job import Job
+from graphwright.pipeline.planning.plan import plan_repository
 
 
 def model_states(pipeline: Pipeline, only: str | None = None) -> list[ModelState]:

@@ -8,8 +8,8 @@ from graphwright.config.pipeline import Pipeline
 from graphwright.errors import GraphwrightError
 from graphwright.formats.files import is_shared
 from graphwright.operations.operation import Action, Operation, Outputs
-from graphwright.pipeline.placement import PublishedFile
-from graphwright.pipeline.publish import fetch_as_published
+from graphwright.pipeline.planning.placement import PublishedFile
+from graphwright.pipeline.publishing.publish import fetch_as_published
 from graphwright.storage.scratch import scratch_folder
 
 

@@ -16,7 +16,13 @@ from itertools import combinations
 import numpy as np
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import ADD_OPS, BATCH_MATMUL_OPS, DIVIDE_OPS, FUSED_BATCH_NORM_OPS
+from graphwright.analysis.ops import (
+    ADD_OPS,
+    BATCH_MATMUL_OPS,
+    COMMUTATIVE_OPS,
+    DIVIDE_OPS,
+    FUSED_BATCH_NORM_OPS,
+)
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.passes.terms import Constant, Either, Input, Literal, Op, Term, op
@@ -24,9 +30,7 @@ from graphwright.passes.terms import Constant, Either, Input, Literal, Op, Term,
 _SUM_OPS = ADD_OPS | {"BiasAdd", "Sub"}
 _PRODUCT_OPS = DIVIDE_OPS | {"Mul"}
 _VERSIONS = {name: each for each in (BATCH_MATMUL_OPS, FUSED_BATCH_NORM_OPS) for name in each}
-_COMMUTATIVE_OPS = frozenset(
-    {"Maximum", "Minimum", "SquaredDifference", "Equal", "NotEqual", "LogicalAnd", "LogicalOr"}
-)
+_UNORDERED_OPS = COMMUTATIVE_OPS | {"Maximum", "Minimum"}
 _TRANSPARENT_OPS = frozenset({"Identity", "Snapshot"})
 # People write 1/sqrt(2) to five or six digits, and half precision keeps fewer.
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
@@ -210,7 +214,7 @@ def _arrangements(term: Op, node: Node, facts: Facts) -> Iterator[Sequence[Term]
     if family not in (_SUM_OPS, _PRODUCT_OPS) or term.attrs:
         if family not in (_SUM_OPS, _PRODUCT_OPS) or term.op == node.op:
             yield term.operands
-        if term.op in _COMMUTATIVE_OPS:
+        if term.op in _UNORDERED_OPS:
             yield term.operands[::-1]
         return
     if node.op == "BiasAdd" and node.get_string("data_format").startswith("NC"):

@@ -7,12 +7,12 @@ from graphwright.formats.container import Container
 from graphwright.formats.files import ModelFiles, shared_name
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
-from graphwright.pipeline.sources import Found, locate
+from graphwright.pipeline.planning.sources import ListedModel, locate
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import Store, in_parallel
 
 
-def fetch(store: Store, found: Found, into: Path) -> ModelFiles:
+def fetch(store: Store, found: ListedModel, into: Path) -> ModelFiles:
     """The files as listed. Raises ConflictError if one has changed since."""
     if found.problem:
         raise ModelError(found.problem)
@@ -22,7 +22,9 @@ def fetch(store: Store, found: Found, into: Path) -> ModelFiles:
     return model.local_files(dict(zip(model.files, paths, strict=False)))
 
 
-def fetch_carried(store: Store, found: Found, output: Container, into: Path) -> dict[str, Written]:
+def fetch_carried(
+    store: Store, found: ListedModel, output: Container, into: Path
+) -> dict[str, Written]:
     """The files that are copied unread, by their paths from the output's graph file."""
     entries = {entry.key: entry for entry in found.entries}
 

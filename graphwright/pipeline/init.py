@@ -18,13 +18,13 @@ from graphwright.errors import ConfigError, ModelError
 from graphwright.formats.container import Container
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.listing import name_of
-from graphwright.pipeline.discover import discover
 from graphwright.pipeline.fetch import fetch
-from graphwright.pipeline.outputs import output_of
-from graphwright.pipeline.plan import list_source
-from graphwright.pipeline.routes import transform_container
-from graphwright.pipeline.sources import Found
-from graphwright.storage.locations import absolute, is_s3, open_store, split
+from graphwright.pipeline.planning.discover import discover
+from graphwright.pipeline.planning.outputs import output_of
+from graphwright.pipeline.planning.plan import list_source
+from graphwright.pipeline.planning.sources import ListedModel
+from graphwright.pipeline.transforming.routes import transform_container
+from graphwright.storage.locations import absolute, local_path, open_store, split
 from graphwright.storage.scratch import scratch_folder
 
 # The smallest models are tried first, until either limit is reached.
@@ -124,7 +124,7 @@ class Starter:
 def examine(source: str, on_model: Callable[[str], None] = lambda model: None) -> Starter:
     """List a repository, and try the recipes on its models with no verification."""
     source = absolute(source)
-    if not is_s3(source) and Path(source).is_file():
+    if (path := local_path(source)) and path.is_file():
         raise ConfigError(f"{source} is a file; name its folder, or use `graphwright rewrite`")
     repository = Repository(
         name="new", source=source, destination=source, recipe="inference", formats=_FORMATS
@@ -158,7 +158,7 @@ def _duplicates(containers: list[Container]) -> Iterator[str]:
         taken.add(main)
 
 
-def _try(starter: Starter, found: Found) -> None:
+def _try(starter: Starter, found: ListedModel) -> None:
     if found.problem:
         starter.excluded[found.model] = found.problem
         return
@@ -183,7 +183,7 @@ def _obstacle(model: Container, files: ModelFiles, rewrites: object, scratch: Pa
 
 def _shortened(location: str, folder: Path) -> str:
     """Relative where that is short, so that the file can move with its folders."""
-    relative = location if is_s3(location) else os.path.relpath(location, folder.resolve())
+    relative = os.path.relpath(location, folder.resolve()) if local_path(location) else location
     if relative.startswith("~"):
         return f"./{relative}"
     return location if relative.startswith("../../") else relative

@@ -3,7 +3,6 @@
 import uuid
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
@@ -16,13 +15,12 @@ from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.exports import with_exports
-from graphwright.pipeline.fingerprint import ResolvedRecipe
-from graphwright.pipeline.job import Job, Run
-from graphwright.pipeline.outputs import output_of
+from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
+from graphwright.pipeline.planning.job import Job, Run
+from graphwright.pipeline.planning.outputs import output_of, with_exports
+from graphwright.pipeline.planning.sources import ListedModel, host_around, locate, model_uri
 from graphwright.pipeline.process import process
-from graphwright.pipeline.sources import Found, host_around, locate, model_uri
-from graphwright.storage.locations import absolute, contains, is_s3, open_store, split
+from graphwright.storage.locations import absolute, contains, local_path, open_store, split
 from graphwright.storage.scratch import sweep_scratch
 from graphwright.storage.store import Entry
 
@@ -112,8 +110,8 @@ def _output(
 
 def _require_kind(location: str, *, is_folder: bool) -> None:
     """Writing is a rename, which would replace even a device such as /dev/null."""
-    path = Path(location)
-    if is_s3(location) or not path.exists():
+    path = local_path(location)
+    if path is None or not path.exists():
         return
     if is_folder and not path.is_dir():
         raise ConfigError(f"{location} is a file, and a SavedModel needs a folder")
@@ -152,7 +150,7 @@ def _interrupted_output(root: str, output: Container) -> list[Entry]:
 
 
 def _protect_source(
-    root: str, found: Found, to_root: str, output: Container, existing: tuple[Entry, ...]
+    root: str, found: ListedModel, to_root: str, output: Container, existing: tuple[Entry, ...]
 ) -> None:
     def real(root: str, key: str) -> str:
         return open_store(root).real_uri(key)

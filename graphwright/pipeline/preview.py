@@ -15,8 +15,8 @@ from graphwright.formats.read import read_model
 from graphwright.graph.model import Model
 from graphwright.inspection.differences import Difference, differences
 from graphwright.pipeline.opening import fetch_graph, opened
+from graphwright.pipeline.planning.sources import NoModelError
 from graphwright.pipeline.recheck import recheck_models
-from graphwright.pipeline.sources import NoModelError
 
 _MOST_DIFFERENCES = 100
 _MOST_GROUPS = 12

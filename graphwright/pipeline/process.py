@@ -13,12 +13,11 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result, storable
 from graphwright.errors import GraphwrightError, ModelError, StorageError, TransientError
 from graphwright.formats.listing import folder_of, name_of
-from graphwright.pipeline.exports import placed
 from graphwright.pipeline.fetch import fetch, fetch_carried
-from graphwright.pipeline.job import Job, Run
+from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.preview import Preview, compare_with_live
-from graphwright.pipeline.publish import Publication, previous_results
-from graphwright.pipeline.record import (
+from graphwright.pipeline.publishing.publish import Publication, previous_results
+from graphwright.pipeline.publishing.record import (
     Failure,
     about_model,
     failure_of,
@@ -27,8 +26,9 @@ from graphwright.pipeline.record import (
     record_failure,
     record_unpublished,
 )
-from graphwright.pipeline.routes import transform_container
-from graphwright.pipeline.transform import Transformed
+from graphwright.pipeline.transforming.exports import placed
+from graphwright.pipeline.transforming.routes import transform_container
+from graphwright.pipeline.transforming.transform import Transformed
 from graphwright.storage.locations import open_store
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import ConflictError, OverlapError

@@ -14,7 +14,7 @@ from graphwright.passes.convert import graphs_kept
 from graphwright.passes.recipe_tensors import resolve_interfaces
 from graphwright.passes.sequence import apply_rewrites
 from graphwright.pipeline.opening import fetch_graph
-from graphwright.pipeline.transform import local_samples
+from graphwright.pipeline.transforming.transform import local_samples
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.check import verify
 from graphwright.verify.inferred import frozen_placeholders, missing_placeholders

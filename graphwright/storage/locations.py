@@ -12,8 +12,13 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _BUCKET = re.compile(r"[A-Za-z0-9._-]{1,255}")
 
 
-def is_s3(location: str) -> bool:
+def _is_s3(location: str) -> bool:
     return location[:5].lower() == "s3://"
+
+
+def local_path(location: str) -> Path | None:
+    """None for a location that only its store can reach."""
+    return None if _is_s3(location) else Path(location)
 
 
 def absolute(location: str, base: Path | None = None) -> str:
@@ -23,7 +28,7 @@ def absolute(location: str, base: Path | None = None) -> str:
     """
     if not location.strip() or "\0" in location:
         raise ConfigError("a location must be a local path or an s3:// URI, and not empty")
-    if is_s3(location):
+    if _is_s3(location):
         bucket, _, prefix = location[5:].rstrip("/").partition("/")
         if not _BUCKET.fullmatch(bucket):
             raise ConfigError(
@@ -45,7 +50,7 @@ def absolute(location: str, base: Path | None = None) -> str:
 
 def open_store(location: str) -> Store:
     location = absolute(location)
-    if not is_s3(location):
+    if not _is_s3(location):
         return LocalStore(Path(location))
     from graphwright.storage.s3 import S3Store
 
@@ -56,7 +61,7 @@ def open_store(location: str) -> Store:
 def split(uri: str) -> tuple[str, str]:
     """A location's folder and its name there. A bucket or `/` is its own folder, with no name."""
     location = absolute(uri)
-    if is_s3(location) and "/" not in location[5:]:
+    if _is_s3(location) and "/" not in location[5:]:
         return location, ""
     folder, _, name = location.rpartition("/")
     return folder or "/", name
@@ -70,4 +75,4 @@ def contains(outer: str, inner: str) -> bool:
 def _real(location: str) -> str:
     location = absolute(location)
     # Not `real_uri`: opening an S3 store imports boto3, which reading a file of settings need not.
-    return (location if is_s3(location) else os.path.realpath(location)).rstrip("/") + "/"
+    return (location if _is_s3(location) else os.path.realpath(location)).rstrip("/") + "/"

@@ -15,9 +15,9 @@ from typing import Protocol
 
 from graphwright.config.pipeline import Pipeline, Repository, load_pipeline
 from graphwright.errors import GraphwrightError
-from graphwright.pipeline.discover import discover
-from graphwright.pipeline.nearby import list_near
-from graphwright.pipeline.plan import list_source, plan_repository
+from graphwright.pipeline.planning.discover import discover
+from graphwright.pipeline.planning.nearby import list_near
+from graphwright.pipeline.planning.plan import list_source, plan_repository
 from graphwright.uploads.inbox import Inbox, Message
 
 MOST_RUNS_AT_ONCE = 2  # Later uploads wait and share one run, so a backlog cannot build up.
@@ -30,7 +30,7 @@ _BUSY_SECONDS = 5
 Hints = dict[str, list[str]]  # For a key in a source, the ids of the messages that name it.
 
 
-class Runs(Protocol):
+class RunStarter(Protocol):
     def start(self, models: dict[str, list[str]]) -> str:
         """Create a run for these models of each repository, and return its id."""
 
@@ -59,7 +59,7 @@ class Watcher:
     def __init__(
         self,
         path: Path,
-        runs: Runs,
+        runs: RunStarter,
         warn: Callable[[str], None],
         inbox: Inbox | None = None,
         clock: Callable[[], float] = time.monotonic,

@@ -9,7 +9,7 @@ from graphwright.errors import ModelError
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model
 from graphwright.graph.node import Edge
-from graphwright.verify.entries import Entry, Side, pair_entries, source_side
+from graphwright.verify.entries import EntryPoint, Side, pair_entries, source_side
 from graphwright.verify.identity import changed_outputs
 from graphwright.verify.loading.need import needs_loading
 from graphwright.verify.options import VerifyOptions
@@ -89,7 +89,9 @@ def _compare(
     return replace(verdict, detail=" ".join(filter(None, [verdict.detail, *dict.fromkeys(notes)])))
 
 
-def _changed(source: Side, output: Side, entries: list[Entry], claim: Claim) -> Iterator[Entry]:
+def _changed(
+    source: Side, output: Side, entries: list[EntryPoint], claim: Claim
+) -> Iterator[EntryPoint]:
     for entry in entries:
         if links := changed_outputs(source, output, entry, claim.intent.frozen):
             yield replace(entry, outputs=tuple(links))

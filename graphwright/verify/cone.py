@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from graphwright.analysis.ops import is_safe, unsafe_ops, with_functions
+from graphwright.analysis.ops import INITIALISED_TEST_OPS, is_safe, unsafe_ops, with_functions
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import may_call, reachable_functions
 from graphwright.graph.interface import TABLE_INITIALISER_OPS, init_ops
@@ -16,7 +16,7 @@ from graphwright.graph.variables import ASSIGN_OPS, VARIABLE_OPS
 from graphwright.graph.walks import upstream
 from graphwright.verify.entries import Side
 
-_READ_OPS = frozenset({"Identity", "ReadVariableOp", "IsVariableInitialized", "VarIsInitializedOp"})
+_READ_OPS = INITIALISED_TEST_OPS | {"Identity", "ReadVariableOp"}
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     """One way to call a model. `inputs` are those declared; other placeholders are fed too."""
 
     signature: str | None
@@ -49,7 +49,7 @@ def source_side(source: Model, claim: Claim) -> Side:
     return Side(source, opened(source.graphs[claim.source_index], claim.interface))
 
 
-def pair_entries(source: Side, output: Side, claim: Claim) -> list[Entry]:
+def pair_entries(source: Side, output: Side, claim: Claim) -> list[EntryPoint]:
     """Raises DifferenceError where the output lacks something that the claim does not excuse."""
     return _Pairing(source, output, claim).entries()
 
@@ -87,7 +87,7 @@ class _Pairing:
         self.closed = self.frozen | set(_edges(intent.zeroed))
         self.cuts = [edge for edge in _edges(claim.interface.inputs) if edge not in self.closed]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[EntryPoint]:
         ours, theirs = entry_points(self.source), entry_points(self.output)
         found = [
             self._signature(key, ours[key], theirs.get(key))
@@ -108,7 +108,7 @@ class _Pairing:
         }
         return list(reversed(distinct.values()))
 
-    def _entry(self, signature: str | None, inputs: list[Link], outputs: list[Link]) -> Entry:
+    def _entry(self, signature: str | None, inputs: list[Link], outputs: list[Link]) -> EntryPoint:
         declared = {link.source for link in inputs}
         # With no signature to declare it, a placeholder is otherwise paired by its name.
         keyed = _edges(signature_tensors(self.source, "inputs")) if signature else []
@@ -131,7 +131,7 @@ class _Pairing:
                     raise ModelError(f"the source has no tensor for its {role} {link.label!r}")
                 if link.output != NOWHERE:
                     self._require(role, link)
-        return Entry(signature, tuple(inputs), tuple(outputs))
+        return EntryPoint(signature, tuple(inputs), tuple(outputs))
 
     def _is_fed(self, edge: Edge) -> bool:
         node = self.source.main.nodes.get(edge.node)
@@ -167,7 +167,7 @@ class _Pairing:
                 if (other := Edge(edge.node, port)) not in self.wanted:
                     yield self._link(str(other), other)
 
-    def _signature(self, key: str, ours: Message, theirs: Message | None) -> Entry:
+    def _signature(self, key: str, ours: Message, theirs: Message | None) -> EntryPoint:
         fed, fetched = (
             {
                 self.keys.get((side, k), k): at
@@ -201,7 +201,7 @@ class _Pairing:
             key, self._links(key, fed, their_fed), self._links(key, fetched, their_fetched)
         )
 
-    def _new_signature(self, key: str, theirs: Message) -> Entry:
+    def _new_signature(self, key: str, theirs: Message) -> EntryPoint:
         inputs, outputs = tensors_by_key(theirs.inputs), tensors_by_key(theirs.outputs)
         return self._entry(key, self._links(key, {}, inputs), self._links(key, {}, outputs))
 

@@ -12,10 +12,12 @@ from graphwright.graph.schema import Message, op_definition, serialise
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.cone import Cone, cone_of, initialiser
-from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.entries import EntryPoint, Link, Side
 
 
-def changed_outputs(source: Side, output: Side, entry: Entry, frozen: Iterable[str]) -> list[Link]:
+def changed_outputs(
+    source: Side, output: Side, entry: EntryPoint, frozen: Iterable[str]
+) -> list[Link]:
     """The entry's outputs that depend on anything that is not the same on both sides."""
     if any(link.source != link.output for link in entry.inputs):
         return list(entry.outputs)
@@ -25,7 +27,9 @@ def changed_outputs(source: Side, output: Side, entry: Entry, frozen: Iterable[s
     ]
 
 
-def changed_nodes(source: Side, output: Side, entry: Entry, frozen: Iterable[str]) -> list[str]:
+def changed_nodes(
+    source: Side, output: Side, entry: EntryPoint, frozen: Iterable[str]
+) -> list[str]:
     """The nodes that the source's outputs need, and that are gone or changed in the output."""
     main = source.graph.main
     fed = {link.source.node for link in entry.inputs if link.source.node in main}

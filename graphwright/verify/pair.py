@@ -12,12 +12,12 @@ from graphwright.graph.attrs import Dims
 from graphwright.graph.interface import Intent
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.verify.entries import NOWHERE, Entry, Link, Side
+from graphwright.verify.entries import NOWHERE, EntryPoint, Link, Side
 from graphwright.verify.inputs.given import with_feed
 from graphwright.verify.inputs.makers import Between, Booleans, Default, Fixed, Maker
 from graphwright.verify.inputs.sparse import sparse_part
-from graphwright.verify.inputs.spec import Input
-from graphwright.verify.inputs.uses import Uses
+from graphwright.verify.inputs.spec import InputSpec
+from graphwright.verify.inputs.uses import InputUses
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.runnable.bare import define_bare_ops, spell_out_bare_ops
 from graphwright.verify.runnable.draft import Draft
@@ -34,14 +34,14 @@ class Pair:
 
     source: Draft
     output: Draft
-    inputs: list[Input] = field(default_factory=list)
+    inputs: list[InputSpec] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     doubt: str | None = None
     is_lossy: bool = False
 
 
 def make_pair(
-    source: Side, output: Side, entry: Entry, intent: Intent, options: VerifyOptions
+    source: Side, output: Side, entry: EntryPoint, intent: Intent, options: VerifyOptions
 ) -> Pair:
     """Raises ModelError for a fault of the source's."""
     ours = Draft("source", source, {link.label: link.source for link in entry.outputs})
@@ -65,7 +65,7 @@ def make_pair(
     with output_at_fault():
         theirs.close()
     _feed_placeholders(pair)
-    uses = Uses(ours, theirs.flat)
+    uses = InputUses(ours, theirs.flat)
     for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
         edge = Edge.parse(name)
         spec = _input(pair, uses, links.get(edge, Link(name, edge, edge)), edge in zeroed)
@@ -131,7 +131,7 @@ def _needed(draft: Draft) -> Iterator[str]:
     return (name for name, edge in draft.feeds.items() if edge.node in draft.cone.nodes)
 
 
-def _input(pair: Pair, uses: Uses, link: Link, is_zeroed: bool) -> Input:
+def _input(pair: Pair, uses: InputUses, link: Link, is_zeroed: bool) -> InputSpec:
     ours = pair.source
     name = str(link.source)
     edge = ours.feeds[name]
@@ -164,14 +164,14 @@ def _input(pair: Pair, uses: Uses, link: Link, is_zeroed: bool) -> Input:
             makers = [Default(), *makers[:2]]
         is_setting = True
     names = (name, f"{link.source.node}:{link.source.port}", link.label)
-    return Input(tuple(dict.fromkeys(names)), dtype, dims, tuple(makers), is_setting)
+    return InputSpec(tuple(dict.fromkeys(names)), dtype, dims, tuple(makers), is_setting)
 
 
 def _recorded(graph: Graph, edge: Edge) -> Dims:
     return recorded_shape(graph, graph.main, edge)
 
 
-def _within_size(spec: Input) -> Input:
+def _within_size(spec: InputSpec) -> InputSpec:
     size = np.prod([float(abs(each)) for each in spec.dims or ()]) * spec.dtype.numpy.itemsize
     if size > _MAX_INPUT_BYTES:
         raise UnverifiedError(

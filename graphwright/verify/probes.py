@@ -5,10 +5,10 @@ for very different inputs.
 """
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph, NodePath
+from graphwright.analysis.ops import COMPARING_OPS
 from graphwright.graph.node import Edge
 
-_COMPARING_OPS = frozenset({"Greater", "GreaterEqual", "Less", "LessEqual"})
-_DECISION_OPS = _COMPARING_OPS | (
+_DECISION_OPS = COMPARING_OPS | (
     {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "TopKV2", "Sign", "Round"}
     | {"CTCGreedyDecoder", "CTCBeamSearchDecoder"}
     | {"NonMaxSuppression", "CombinedNonMaxSuppression"}
@@ -47,7 +47,7 @@ def _decisions(flat: FlatGraph, outputs: list[Edge]) -> dict[tuple[str, str], No
         (op, "/".join(value.site)): value.site
         for value in flat.before(map(flat.resolve, outputs), is_after_layers)
         if (op := flat.nodes[value.site].op) in _DECISION_OPS
-        and not (op in _COMPARING_OPS and flat.has_random_operand(value.site))
+        and not (op in COMPARING_OPS and flat.has_random_operand(value.site))
     }
 
 

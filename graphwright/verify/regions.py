@@ -12,7 +12,7 @@ from graphwright.analysis.shapes import inferred_shapes, recorded_shape
 from graphwright.graph.body import Body
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.graph.walks import downstream, upstream
-from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.entries import EntryPoint, Link, Side
 from graphwright.verify.identity import changed_nodes
 
 # TensorFlow imports and runs this many nodes in about a second.
@@ -21,7 +21,9 @@ _LARGEST_SHARE = 0.25
 _MAX_CUTS = 32
 
 
-def changed_part(source: Side, output: Side, entry: Entry, frozen: Collection[str]) -> Entry | None:
+def changed_part(
+    source: Side, output: Side, entry: EntryPoint, frozen: Collection[str]
+) -> EntryPoint | None:
     """An entry point whose inputs and outputs lie around the change, if that saves much."""
     ours, theirs = source.graph.main, output.graph.main
     if len(theirs) < SMALL_GRAPH or any(e.source != e.output for e in entry.inputs + entry.outputs):

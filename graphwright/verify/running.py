@@ -13,7 +13,7 @@ from graphwright.graph.interface import Intent
 from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.budget import worst
-from graphwright.verify.entries import Entry, Link, Side
+from graphwright.verify.entries import EntryPoint, Link, Side
 from graphwright.verify.execution import Evidence, Example, Execution
 from graphwright.verify.inputs.given import load_samples
 from graphwright.verify.options import VerifyOptions
@@ -33,8 +33,8 @@ class Call(NamedTuple):
     source: Side
     output: Side
     intent: Intent
-    entry: Entry
-    entries: list[Entry]
+    entry: EntryPoint
+    entries: list[EntryPoint]
 
 
 class Runs:

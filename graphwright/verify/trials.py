@@ -13,7 +13,7 @@ from graphwright.runtime.session import RunError, Runner
 from graphwright.verify.compare import Tolerances, is_float, says_nothing
 from graphwright.verify.inputs import shapes
 from graphwright.verify.inputs.makers import FIRST_WIDE_STYLE, STYLES, Fixed
-from graphwright.verify.inputs.spec import Form, Forms, Input, described, make_feeds
+from graphwright.verify.inputs.spec import Form, Forms, InputSpec, described, make_feeds
 from graphwright.verify.verdict import UnverifiedError
 
 _MAX_ATTEMPTS = 500
@@ -66,7 +66,7 @@ class Record:
 def record(
     program: Program,
     outputs: list[str],
-    inputs: list[Input],
+    inputs: list[InputSpec],
     samples: list[Feeds],
     seconds: float,
     extra_trials: int,
@@ -95,7 +95,7 @@ class _Recorder:
         self.is_cautious = is_cautious
         self.found = Record(keeps_shapes=runner.program.keeps_shapes)
 
-    def record(self, inputs: list[Input], samples: list[Feeds], extra_trials: int) -> Record:
+    def record(self, inputs: list[InputSpec], samples: list[Feeds], extra_trials: int) -> Record:
         forms, trials = shapes.first_forms(inputs), self.found.trials
         for number, sample in enumerate(samples):
             if trials and self._is_late():
@@ -136,7 +136,7 @@ class _Recorder:
         self.found.was_cut_short |= time.monotonic() > self.deadline
         return self.found.was_cut_short
 
-    def _run(self, inputs: list[Input], forms: Forms, style: int = 0, seed: int = 0) -> Trial:
+    def _run(self, inputs: list[InputSpec], forms: Forms, style: int = 0, seed: int = 0) -> Trial:
         program = self.runner.program
         steps = [make_feeds(inputs, forms, style, (seed, step)) for step in range(program.steps)]
         started = time.monotonic()
@@ -161,7 +161,7 @@ class _Recorder:
             }
         return trial
 
-    def _search(self, inputs: list[Input], start: Forms) -> tuple[Forms, Trial]:
+    def _search(self, inputs: list[InputSpec], start: Forms) -> tuple[Forms, Trial]:
         """Each new kind of error is a lead. Those furthest into the graph take turns."""
         order = self.runner.program.order
         leads: dict[int, deque[Iterator[Forms]]] = {}
@@ -182,7 +182,9 @@ class _Recorder:
             forms = None if is_spent else _next_guess(leads)
         raise max(errors.values(), key=lambda error: order.get(error.node or "", -1))
 
-    def _strongest(self, inputs: list[Input], forms: Forms, trial: Trial) -> tuple[Forms, Trial]:
+    def _strongest(
+        self, inputs: list[InputSpec], forms: Forms, trial: Trial
+    ) -> tuple[Forms, Trial]:
         """Look for settings that turn randomness off, and for sizes that give a result."""
         for guess in shapes.settings(inputs, forms, _MAX_CALMING_SETTINGS):
             forms, trial = self._stronger(inputs, forms, trial, guess)
@@ -192,7 +194,7 @@ class _Recorder:
         return forms, trial
 
     def _stronger(
-        self, inputs: list[Input], forms: Forms, trial: Trial, guess: Forms
+        self, inputs: list[InputSpec], forms: Forms, trial: Trial, guess: Forms
     ) -> tuple[Forms, Trial]:
         weak = trial.weak(self.outputs)
         other = self._attempt(inputs, guess) if weak and not self._is_late() else None
@@ -200,7 +202,7 @@ class _Recorder:
         return (guess, other) if other and is_better else (forms, trial)
 
     def _attempt(
-        self, inputs: list[Input], forms: Forms, style: int = 0, seed: int = 0
+        self, inputs: list[InputSpec], forms: Forms, style: int = 0, seed: int = 0
     ) -> Trial | None:
         try:
             return self._run(inputs, forms, style, seed)
@@ -208,7 +210,7 @@ class _Recorder:
             return None
 
     def _variations(
-        self, inputs: list[Input], forms: Forms, extra: int
+        self, inputs: list[InputSpec], forms: Forms, extra: int
     ) -> Iterator[tuple[Forms, Trial]]:
         """Each group gives at most one trial: the first of its members that runs."""
         groups = [[(forms, style), (forms, 0)] for style in range(1, STYLES)]
@@ -237,7 +239,7 @@ def _next_guess(leads: dict[int, deque[Iterator[Forms]]]) -> Forms | None:
     return None
 
 
-def _setting(inputs: list[Input], forms: Forms) -> tuple[int, ...]:
+def _setting(inputs: list[InputSpec], forms: Forms) -> tuple[int, ...]:
     return tuple(form.maker for each, form in zip(inputs, forms, strict=True) if each.is_setting)
 
 
@@ -249,7 +251,7 @@ def _unsteady(first: Results, again: Results) -> set[str]:
     }
 
 
-def _given(spec: Input, sample: Feeds) -> Input:
+def _given(spec: InputSpec, sample: Feeds) -> InputSpec:
     if spec.name not in sample:
         return spec
     value = sample[spec.name]

@@ -17,7 +17,7 @@ from graphwright.audit.rows import seal_columns
 from graphwright.config.pipeline import load_pipeline
 from graphwright.errors import StorageError
 from graphwright.pipeline.fetch import fetch_model
-from graphwright.pipeline.plan import plan_repository
+from graphwright.pipeline.planning.plan import plan_repository
 from graphwright.pipeline.process import Run, process
 from support.audit import audit, audit_json, change, edit_rows, files, record
 

@@ -18,7 +18,7 @@ from graphwright.config.schema import SCHEMAS, schema_text
 from graphwright.errors import ConfigError
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SavedModel
-from graphwright.pipeline.outputs import output_of
+from graphwright.pipeline.planning.outputs import output_of
 from support.containers import checkpoint, graph_file, saved_model
 from support.manual import ROOT, blocks
 from support.repository import run_file, tree, write_tree

@@ -10,7 +10,7 @@ import pytest
 
 from graphwright.config.recipe import parse_recipe
 from graphwright.errors import ConfigError
-from graphwright.pipeline.fingerprint import ResolvedRecipe
+from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
 from support.command import graphwright
 from support.containers import graph_file
 from support.repository import tree, write_tree

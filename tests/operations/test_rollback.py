@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from graphwright.pipeline.upkeep import drop_old_outputs
+from graphwright.pipeline.publishing.upkeep import drop_old_outputs
 from support.answering import answer_of, answering
 from support.audit import audit, audit_json
 from support.containers import TRITON_CONFIG, graph_file

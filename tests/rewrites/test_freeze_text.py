@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from graphwright.errors import ConfigError, ModelError
 from graphwright.graph.dtypes import DTYPES
 from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze.text import Target, parse_list, parse_target
+from graphwright.rewrites.freeze.text import StatedPlaceholder, parse_list, parse_target
 from graphwright.rewrites.freeze.values import tensor_for
 from support.graphs import graph, node, placeholder, rewritten, run
 
@@ -87,11 +87,11 @@ def test_flags_are_split_outside_brackets(flags, values):
 @pytest.mark.parametrize(
     ("text", "target"),
     [
-        ("a/b:0", Target("a/b:0")),
-        ("a[2,3]{i32}", Target("a", (2, 3), DTYPES["int32"])),
-        ("a {boolean} [2 3]", Target("a", (2, 3), DTYPES["bool"])),
-        ("a[]", Target("a", ())),
-        ("a[? -1]", Target("a", (-1, -1))),
+        ("a/b:0", StatedPlaceholder("a/b:0")),
+        ("a[2,3]{i32}", StatedPlaceholder("a", (2, 3), DTYPES["int32"])),
+        ("a {boolean} [2 3]", StatedPlaceholder("a", (2, 3), DTYPES["bool"])),
+        ("a[]", StatedPlaceholder("a", ())),
+        ("a[? -1]", StatedPlaceholder("a", (-1, -1))),
     ],
 )
 def test_shape_and_type_are_optional_and_in_either_order(text, target):
@@ -181,7 +181,7 @@ def test_any_array_reads_back_however_it_is_spaced():
         array = numbers.integers(-(2**63), 2**63, shape, np.int64)
         flag = f"other->[1,2], p->{_written(chance, array)} ,last->1"
         text = Freeze.from_flags([flag]).values["p"]
-        tensor = tensor_for(text, Target("p"), DTYPES["int64"], None, fill=False)
+        tensor = tensor_for(text, StatedPlaceholder("p"), DTYPES["int64"], None, fill=False)
         assert tensor.array().tolist() == array.tolist(), flag
 
 

@@ -14,7 +14,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "graphwright.audit.parquet",
-        "graphwright.pipeline.plan",
+        "graphwright.pipeline.planning.plan",
         "graphwright.pipeline.process",
         "graphwright.storage.s3",
         "pytest",

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from graphwright.audit.log import AuditLog
 from graphwright.config.pipeline import load_pipeline
-from graphwright.pipeline.plan import plan_repository
+from graphwright.pipeline.planning.plan import plan_repository
 from graphwright.pipeline.process import Run, process
-from graphwright.pipeline.upkeep import mend_outputs, sweep
+from graphwright.pipeline.publishing.upkeep import mend_outputs, sweep
 from graphwright.storage.locations import open_store
 
 

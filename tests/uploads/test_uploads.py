@@ -7,7 +7,7 @@ import pytest
 
 from graphwright.config.pipeline import load_pipeline
 from graphwright.errors import StorageError
-from graphwright.pipeline.plan import plan_repository
+from graphwright.pipeline.planning.plan import plan_repository
 from graphwright.pipeline.process import Run, process
 from graphwright.storage.s3 import S3Store
 from graphwright.uploads import watcher

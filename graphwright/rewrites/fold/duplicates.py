@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from graphwright.analysis.ops import FLOW_OPS
+from graphwright.analysis.ops import COMMUTATIVE_OPS, FLOW_OPS
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
 from graphwright.graph.node import CONTROL, Edge, Node
@@ -10,8 +10,6 @@ from graphwright.graph.schema import serialise
 from graphwright.graph.walks import topological
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.fold.constants import may_fold
-
-_COMMUTATIVE_OPS = frozenset({"AddV2", "Mul"})
 
 
 def merge_duplicates(work: Workspace) -> None:
@@ -24,7 +22,7 @@ def merge_duplicates(work: Workspace) -> None:
             continue
         edges = [Edge(twins.get(edge.node, edge.node), edge.port) for edge in body.edges(node)]
         data = [edge for edge in edges if not edge.is_control]
-        order = sorted(data) if node.op in _COMMUTATIVE_OPS else data
+        order = sorted(data) if node.op in COMMUTATIVE_OPS else data
         key = node.op, tuple(order), frozenset(edges), _sample(body, node)
         alike = firsts.setdefault(key, [])
         twin = next((each for each in alike if _are_equal(each, node)), None)

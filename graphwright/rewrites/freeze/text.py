@@ -31,7 +31,7 @@ _TOKEN = re.compile(rf"{_QUOTED}|[][,]|[^][,\s]+")
 _PUNCTUATION = re.compile(rf"{_QUOTED}|[][,]|{_ARROW}")
 
 
-class Target(NamedTuple):
+class StatedPlaceholder(NamedTuple):
     """A placeholder's name, with the shape and type stated for it, if any."""
 
     name: str
@@ -39,12 +39,12 @@ class Target(NamedTuple):
     dtype: DType | None = None
 
 
-def parse_target(text: str) -> Target:
+def parse_target(text: str) -> StatedPlaceholder:
     match = _TARGET.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"{text!r} is not of the form name[shape]{{type}}")
     shape, dtype = match[2] or match[5], match[3] or match[4]
-    return Target(
+    return StatedPlaceholder(
         match[1].strip(),
         _parse_shape(shape) if shape else None,
         _parse_type(dtype[1:-1].strip()) if dtype else None,

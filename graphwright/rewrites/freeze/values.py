@@ -11,7 +11,7 @@ from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import Array, DType
 from graphwright.graph.tensor import MAX_TENSOR_BYTES, Tensor
 from graphwright.rewrites.freeze.elements import Element, from_array, from_literals
-from graphwright.rewrites.freeze.text import MAX_RANK, Target, parse_list
+from graphwright.rewrites.freeze.text import MAX_RANK, StatedPlaceholder, parse_list
 
 GivenValue = Element | list[Any]
 
@@ -35,7 +35,7 @@ def plain_value(value: object, depth: int = 0) -> GivenValue:
 
 
 def tensor_for(
-    value: GivenValue, target: Target, dtype: DType, dims: Dims, *, fill: bool
+    value: GivenValue, target: StatedPlaceholder, dtype: DType, dims: Dims, *, fill: bool
 ) -> Tensor:
     """Raises ValueError unless the value suits a placeholder of this dtype and shape."""
     if dtype.kind == "opaque":

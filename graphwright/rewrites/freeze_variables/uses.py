@@ -50,7 +50,7 @@ class Use(NamedTuple):
     node: Node
 
 
-class Uses(NamedTuple):
+class HandleUses(NamedTuple):
     """`lost` is why the handle could not be followed all the way, if it could not."""
 
     ops: list[Use]
@@ -69,7 +69,7 @@ def outside_arguments(graph: Graph) -> dict[str, list[tuple[str, Body, int]]]:
 
 def uses_of(
     library: Library, variable: Node, starts: Iterable[tuple[Body, Edge]], live: Collection[str]
-) -> Uses:
+) -> HandleUses:
     """`starts` are places where the variable's handle is, and `live` the main graph's nodes."""
     is_resource = variable.op == "VarHandleOp"
     pending, seen, found = list(starts), set(), []
@@ -91,19 +91,19 @@ def uses_of(
                     function = binding.function
                     inner = Edge(function.arguments[at - binding.first_input])
                     if function.header.signature.attr or function.name in library.recursive:
-                        return Uses(
+                        return HandleUses(
                             [], f"it is passed to the generic or recursive {function.name!r}"
                         )
                     if node.op in WHILE_OPS:
                         if not is_loop_invariant(body, node, at):
-                            return Uses([], f"the loop {node.name!r} swaps it for another")
+                            return HandleUses([], f"the loop {node.name!r} swaps it for another")
                     elif inner in returned_values(function):
-                        return Uses([], f"function {function.name!r} returns it")
+                        return HandleUses([], f"function {function.name!r} returns it")
                     pending.append((function, inner))
-    return Uses(found)
+    return HandleUses(found)
 
 
-def obstacle(uses: Uses, where: str) -> str | None:
+def obstacle(uses: HandleUses, where: str) -> str | None:
     """Why the variable cannot be a Const, as the end of a sentence."""
     for _, node in uses.ops:
         if node.op not in READING_OPS:

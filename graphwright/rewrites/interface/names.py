@@ -12,7 +12,7 @@ SIDES = ("inputs", "outputs")
 NOT_A_PLACEHOLDER = "is fed but is no placeholder; name it in `inputs`, and put prune first"
 
 
-class Port(NamedTuple):
+class InterfaceTensor(NamedTuple):
     """An input or an output, in one signature or in none. A sparse or ragged one has no `edge`."""
 
     side: str
@@ -21,27 +21,29 @@ class Port(NamedTuple):
     key: str | None = None
 
 
-def ports(context: Context) -> list[Port]:
+def ports(context: Context) -> list[InterfaceTensor]:
     graph, interface = context.graph, context.interface
     found = list(_keyed(graph))
     by_loader = fed_nodes(graph, interface) - {
         Edge.parse(name).node for name in (*interface.inputs, *signature_tensors(graph, "inputs"))
     }
     placeholders = (n.name for n in graph.main if n.op in PLACEHOLDER_OPS)
-    found += (Port("inputs", Edge(name)) for name in placeholders if name not in by_loader)
-    return found + [Port("outputs", Edge.parse(name)) for name in interface.outputs]
+    found += (
+        InterfaceTensor("inputs", Edge(name)) for name in placeholders if name not in by_loader
+    )
+    return found + [InterfaceTensor("outputs", Edge.parse(name)) for name in interface.outputs]
 
 
-def _keyed(graph: Graph) -> list[Port]:
+def _keyed(graph: Graph) -> list[InterfaceTensor]:
     return [
-        Port(side, Edge.parse(info.name) if info.name else None, signature, key)
+        InterfaceTensor(side, Edge.parse(info.name) if info.name else None, signature, key)
         for signature, each in entry_points(graph).items()
         for side in SIDES
         for key, info in sorted(getattr(each, side).items())
     ]
 
 
-def _matching(known: list[Port], name: str) -> list[Port]:
+def _matching(known: list[InterfaceTensor], name: str) -> list[InterfaceTensor]:
     """A key wins over a node of the same name, and `name:0` is always the node."""
     edge = Edge.parse(name)
     return [each for each in known if each.key == name] or [e for e in known if e.edge == edge]
@@ -54,7 +56,7 @@ def is_renamed(context: Context, old: str, new: str) -> bool:
     return is_gone and bool(_matching(known, new))
 
 
-def named(context: Context, name: str, sides: tuple[str, ...] = SIDES) -> list[Port]:
+def named(context: Context, name: str, sides: tuple[str, ...] = SIDES) -> list[InterfaceTensor]:
     """Empty only where the name is another MetaGraph's."""
     known = [each for each in ports(context) if each.side in sides]
     if found := _matching(known, name):

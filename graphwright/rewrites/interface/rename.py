@@ -15,7 +15,7 @@ from graphwright.passes.signatures import edited_signatures, move_tensors
 from graphwright.rewrites.interface.names import (
     NOT_A_PLACEHOLDER,
     SIDES,
-    Port,
+    InterfaceTensor,
     in_source,
     named,
     ports,
@@ -42,7 +42,7 @@ def rename(context: Context, names: Mapping[str, str]) -> None:
     _rename_nodes(context, {edge: new for edge, new in nodes.items() if edge != Edge(new)})
 
 
-def _keys(context: Context, old: str, found: list[Port]) -> set[tuple[str, str]]:
+def _keys(context: Context, old: str, found: list[InterfaceTensor]) -> set[tuple[str, str]]:
     keys = {(port.side, port.key) for port in found if port.key}
     uses = Counter((port.side, port.signature) for port in found if port.key)
     if max(uses.values(), default=0) > 1:  # One tensor has several keys, and one name cannot do.
@@ -58,7 +58,7 @@ def _keys(context: Context, old: str, found: list[Port]) -> set[tuple[str, str]]
 
 
 def _node_names(
-    context: Context, old: str, new: str, found: list[Port], keys: set[tuple[str, str]]
+    context: Context, old: str, new: str, found: list[InterfaceTensor], keys: set[tuple[str, str]]
 ) -> Iterator[tuple[Edge, str]]:
     """A node takes the name if callers know it by its name, or if it is named after its key."""
     keyed = [port for port in ports(context) if port.edge and (port.side, port.key) in keys]

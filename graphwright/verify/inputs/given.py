@@ -12,12 +12,12 @@ from graphwright.errors import ConfigError
 from graphwright.graph.dtypes import Array
 from graphwright.runtime.program import Feeds
 from graphwright.verify.inputs.makers import Between, Fixed, Maker
-from graphwright.verify.inputs.spec import Input
+from graphwright.verify.inputs.spec import InputSpec
 from graphwright.verify.options import Feed
 from graphwright.verify.verdict import UnverifiedError
 
 
-def with_feed(spec: Input, feed: Feed) -> Input:
+def with_feed(spec: InputSpec, feed: Feed) -> InputSpec:
     dims, makers = spec.dims, tuple[Maker, ...]()
     if feed.shape is not None:
         dims = feed.shape
@@ -51,7 +51,7 @@ def load_samples(path: Path) -> dict[str, Array]:
         raise ConfigError(f"verify.samples: not an .npz file of plain arrays: {error}") from None
 
 
-def split_samples(arrays: dict[str, Array], inputs: Sequence[Input]) -> list[Feeds]:
+def split_samples(arrays: dict[str, Array], inputs: Sequence[InputSpec]) -> list[Feeds]:
     """One set of feeds for each sample. An input that has only one value has it in them all."""
     columns = {}
     for each in inputs:
@@ -67,7 +67,7 @@ def split_samples(arrays: dict[str, Array], inputs: Sequence[Input]) -> list[Fee
     ]
 
 
-def _rows(array: Array, spec: Input) -> list[Array]:
+def _rows(array: Array, spec: InputSpec) -> list[Array]:
     """An array is one value, or values stacked on a new axis, or batches joined end to end."""
     dims = spec.dims
 
@@ -90,7 +90,7 @@ def _rows(array: Array, spec: Input) -> list[Array]:
     )
 
 
-def _cast(array: Array, spec: Input, origin: str) -> Array:
+def _cast(array: Array, spec: InputSpec, origin: str) -> Array:
     """Floats may round. No other value may change."""
     is_text = array.dtype.kind in "SU"
     if spec.dtype.kind == "string" and is_text:

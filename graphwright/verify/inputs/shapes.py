@@ -7,7 +7,7 @@ from itertools import chain, permutations, product
 
 from graphwright.graph.attrs import Dims
 from graphwright.verify.inputs.makers import Shape
-from graphwright.verify.inputs.spec import Form, Forms, Input, element_count
+from graphwright.verify.inputs.spec import Form, Forms, InputSpec, element_count
 
 _BATCH, _SIDE, _CHANNELS = 2, 32, 3
 _COMMON_SIZES = (1, 64, 128, 28, 224, 256, 96, 299, 512, 8, 2, 3)
@@ -18,7 +18,7 @@ _MAX_GUESSED_STRINGS = 256
 _PARTS = ("last", "inner", "first", "leading", "second")
 
 
-def first_forms(inputs: Sequence[Input]) -> Forms:
+def first_forms(inputs: Sequence[InputSpec]) -> Forms:
     """An input of unknown rank starts as a scalar, since most are rates and flags."""
     forms = tuple(Form(_filled(each.dims or ())) for each in inputs)
     if element_count(forms) > _LARGE_ELEMENTS:
@@ -48,7 +48,7 @@ def _axes(dims: Dims, rank: int, part: str) -> list[int]:
 
 
 def _resized(
-    inputs: Sequence[Input], forms: Forms, which: Sequence[int], part: str, size: int
+    inputs: Sequence[InputSpec], forms: Forms, which: Sequence[int], part: str, size: int
 ) -> Forms:
     changed = list(forms)
     for index in which:
@@ -63,7 +63,7 @@ def _with(forms: Forms, changes: dict[int, Form]) -> Forms:
     return tuple(changes.get(index, form) for index, form in enumerate(forms))
 
 
-def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms]:
+def repairs(inputs: Sequence[InputSpec], forms: Forms, error: str) -> Iterator[Forms]:
     """Other forms to try after this error, the likeliest first. Some come more than once."""
     numbers = [int(text) for text in dict.fromkeys(re.findall(r"(?<![\w.])\d{1,8}\b", error))]
     numbers = [number for number in numbers if number][:8]
@@ -98,7 +98,7 @@ def repairs(inputs: Sequence[Input], forms: Forms, error: str) -> Iterator[Forms
     return (guess for guess in guesses if all(map(_is_modest, inputs, forms, guess)))
 
 
-def _is_modest(spec: Input, old: Form, new: Form) -> bool:
+def _is_modest(spec: InputSpec, old: Form, new: Form) -> bool:
     limit = _MAX_GUESSED_STRINGS if spec.dtype.kind == "string" else _MAX_GUESSED_ELEMENTS
     return math.prod(new.shape) <= max(limit, math.prod(old.shape))
 
@@ -111,7 +111,7 @@ def _scaled(size: int, numbers: list[int]) -> list[int]:
     return [round(each) for each in sizes if each >= 1 and abs(each - round(each)) < 1e-6]
 
 
-def enlargements(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
+def enlargements(inputs: Sequence[InputSpec], forms: Forms) -> Iterator[Forms]:
     """For a graph that runs but finds nothing in inputs so small."""
     for size, part in product((_SIDE, 4 * _SIDE), ("inner", "leading", "first")):
         guess = _resized(inputs, forms, range(len(inputs)), part, size)
@@ -119,7 +119,7 @@ def enlargements(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
             yield guess
 
 
-def other_shapes(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
+def other_shapes(inputs: Sequence[InputSpec], forms: Forms) -> Iterator[Forms]:
     """Forms that differ in every unknown dim, or else in some, to show a size that was built in."""
     scalars = [i for i, each in enumerate(inputs) if each.dims is None and not each.is_setting]
     scalars = [i for i in scalars if not forms[i].shape and inputs[i].dtype.kind == "float"]
@@ -137,7 +137,7 @@ def other_shapes(inputs: Sequence[Input], forms: Forms) -> Iterator[Forms]:
         yield _with(forms, changes)
 
 
-def settings(inputs: Sequence[Input], forms: Forms, limit: int) -> list[Forms]:
+def settings(inputs: Sequence[InputSpec], forms: Forms, limit: int) -> list[Forms]:
     """Every other way to set the flags and rates, or where those are too many, a spread of them."""
     choices = {i: range(len(each.makers)) for i, each in enumerate(inputs) if each.is_setting}
     if math.prod(map(len, choices.values())) <= limit + 1:

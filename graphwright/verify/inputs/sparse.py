@@ -17,7 +17,7 @@ _SIDE = 4
 _USUAL_RANK = 2
 
 
-class Part(NamedTuple):
+class SparsePart(NamedTuple):
     dims: Dims
     makers: list[Maker]
 
@@ -30,7 +30,7 @@ class _Diagonal:
         return np.broadcast_to(np.arange(shape[0])[:, np.newaxis], shape)
 
 
-def sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> Part | None:
+def sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> SparsePart | None:
     """Told by the name of the argument that a sparse op takes it as."""
     rank = dims[-1] if dims and dims[-1] > 0 else _USUAL_RANK
     for site, position in flat.after(value, lambda node, _: node.op == "Identity"):
@@ -41,11 +41,11 @@ def sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> Part | None:
         if not any(each.endswith("shape") for each in names):
             continue
         if name.endswith("indices"):
-            return Part((dims[0] if dims else -1, rank), [_Diagonal()])
+            return SparsePart((dims[0] if dims else -1, rank), [_Diagonal()])
         if name.endswith("shape") and name != "new_shape":
             sizes = np.full(rank, _SIDE)
             is_product = node.op == "SparseTensorDenseMatMul"
             if is_product and (weights := shape_of(flat.origin(flat.inputs[site][3]))):
                 sizes[-1] = weights[0]
-            return Part((rank,), [Fixed(sizes)])
+            return SparsePart((rank,), [Fixed(sizes)])
     return None

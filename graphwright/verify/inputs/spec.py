@@ -22,7 +22,7 @@ class Form(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Input:
+class InputSpec:
     """`names` are all that users may call it, and the first is the key of its feeds.
 
     The makers are alternatives, of which the first that works is used. For a setting, such as a
@@ -43,7 +43,7 @@ class Input:
 Forms = tuple[Form, ...]
 
 
-def make_feeds(inputs: Sequence[Input], forms: Forms, style: int, seed: Sequence[int]) -> Feeds:
+def make_feeds(inputs: Sequence[InputSpec], forms: Forms, style: int, seed: Sequence[int]) -> Feeds:
     feeds = {}
     for each, form in zip(inputs, forms, strict=True):
         generator = np.random.default_rng([*seed, zlib.crc32(each.name.encode())])

@@ -124,7 +124,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Example(Strings):
+class SerialisedExample(Strings):
     """A tf.Example. A SequenceExample's context has the same encoding."""
 
     features: tuple[Feature, ...]

@@ -8,7 +8,14 @@ from itertools import islice
 import numpy as np
 
 from graphwright.analysis.dataflow import ARITHMETIC_OPS, FlatEdge, FlatGraph, NodePath
-from graphwright.analysis.ops import is_random, with_functions
+from graphwright.analysis.ops import (
+    COMPARING_OPS,
+    GATHER_OPS,
+    PASSING_OPS,
+    RESHAPING_OPS,
+    is_random,
+    with_functions,
+)
 from graphwright.graph.calls import reachable_functions
 from graphwright.graph.dtypes import STRING, Array, DType
 from graphwright.graph.interface import assets
@@ -18,31 +25,31 @@ from graphwright.verify.inputs.features import PARSING_OPS, parsed_features
 from graphwright.verify.inputs.makers import Between, Fixed, Floats, Indices, Integers, Maker
 from graphwright.verify.inputs.strings import (
     Base64,
-    Example,
     Feature,
     Image,
     Numbers,
     Raw,
+    SerialisedExample,
     Strings,
     Wav,
     Words,
 )
 from graphwright.verify.runnable.draft import Draft
 
-_GATHER_OPS = frozenset({"Gather", "GatherV2", "ResourceGather"})
-_MOVING_OPS = frozenset(
-    {"Identity", "Cast", "Reshape", "ExpandDims", "Squeeze", "StridedSlice", "Slice", "Transpose"}
-    | {"Unpack", "Tile", "Pad", "Unique", "Enter", "Switch", "StopGradient", "EnsureShape"}
+_MOVING_OPS = (
+    RESHAPING_OPS
+    | PASSING_OPS
+    | {"Cast", "StridedSlice", "Slice", "Transpose", "Unpack", "Tile", "Pad", "Unique"}
 )
 _JOINING_OPS = frozenset({"Pack", "ConcatV2", "Merge", "Split", "IdentityN"})
-_MASK_OPS = frozenset({"Floor", "Greater", "GreaterEqual", "Less", "LessEqual"})
+_MASK_OPS = COMPARING_OPS | {"Floor"}
 _IMAGE_OPS = frozenset({"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeImage", "DecodeBmp"})
 _IMAGE_SIZES = (64, 224, 28, 32, 96, 128, 256, 299)
 _MAX_WORDS = 2000
 _MAX_FAVOURED = 1000
 
 
-class Uses:
+class InputUses:
     """`other` is the output, whose tables show which rows are worth looking up."""
 
     def __init__(self, draft: Draft, other: FlatGraph) -> None:
@@ -98,7 +105,7 @@ class Uses:
             node, inputs = self.flat.nodes[site], self.flat.inputs[site]
             if node.op == "OneHot" and position == 0:
                 limits += _integers(self.flat.origin(inputs[1]))
-            elif node.op in _GATHER_OPS and position == 1:
+            elif node.op in GATHER_OPS and position == 1:
                 table = self.flat.origin(inputs[0])
                 axis = _integers(self.flat.origin(inputs[2])) if node.op == "GatherV2" else [0]
                 if axis and -len(shape := shape_of(table)) <= axis[0] < len(shape):
@@ -177,7 +184,7 @@ class Uses:
         found = (_integers(self.flat.origin(self.flat.inputs[site][1])) for site in reshapes)
         return [dims for dims in islice(found, 3) if dims and abs(math.prod(dims)) < 1 << 24]
 
-    def _examples(self, site: NodePath) -> Iterator[Example]:
+    def _examples(self, site: NodePath) -> Iterator[SerialisedExample]:
         def constant(position: int) -> Array:
             node = self.flat.origin(self.flat.inputs[site][position])
             return node.get_tensor().array() if node.op == "Const" else np.empty(0, object)
@@ -185,7 +192,7 @@ class Uses:
         parsed = parsed_features(self.flat.nodes[site], constant)
         choices = [self.makers(FlatEdge(site, each.port), each.dtype) for each in parsed]
         for variant in range(max(map(len, choices), default=1)):
-            yield Example(
+            yield SerialisedExample(
                 tuple(
                     Feature(
                         each.key,

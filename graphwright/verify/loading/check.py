@@ -11,7 +11,7 @@ from graphwright.runtime.loaders import Outcome, call_as_object, call_in_session
 from graphwright.runtime.session import RunError
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.compare import Tolerances
-from graphwright.verify.entries import Entry, Side
+from graphwright.verify.entries import EntryPoint, Side
 from graphwright.verify.limits import Limits
 from graphwright.verify.loading.folder import Folder
 from graphwright.verify.loading.requests import Request, Requests
@@ -25,7 +25,7 @@ _LOOSER = 10
 
 
 def check_loading(
-    source: Side, output: Side, intent: Intent, entries: list[Entry], runs: Runs
+    source: Side, output: Side, intent: Intent, entries: list[EntryPoint], runs: Runs
 ) -> str | None:
     """A sentence for the verdict. Raises DifferenceError or UnverifiedError."""
     examples = [

@@ -16,7 +16,7 @@ from graphwright.graph.schema import Message
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
 from graphwright.runtime.loaders import EndpointCall, SessionCall, SignatureCall
-from graphwright.verify.entries import Entry, Side, tensors_by_key
+from graphwright.verify.entries import EntryPoint, Side, tensors_by_key
 from graphwright.verify.execution import Example
 from graphwright.verify.runnable.nodes import tensor_name
 from graphwright.verify.verdict import DifferenceError
@@ -50,15 +50,15 @@ class Requests:
         source: Side,
         output: Side,
         intent: Intent,
-        examples: Sequence[tuple[Entry, Example]],
+        examples: Sequence[tuple[EntryPoint, Example]],
     ) -> None:
         self._graphs, self._intent = (source.graph, output.graph), intent
-        self._given: dict[str, list[tuple[Entry, Request, list[_Values]]]] = {}
+        self._given: dict[str, list[tuple[EntryPoint, Request, list[_Values]]]] = {}
         self.all = [self._signature(entry, example) for entry, example in examples]
         if Objects.of(source.graph).paths:
             self.all += self._endpoints()
 
-    def _signature(self, entry: Entry, example: Example) -> Request:
+    def _signature(self, entry: EntryPoint, example: Example) -> Request:
         key, links = str(entry.signature), {link.label: link for link in reversed(entry.inputs)}
         links = {tensor_name(link.source): link for link in entry.inputs} | links
         labels = [link.label if link.label in example.results else None for link in entry.outputs]

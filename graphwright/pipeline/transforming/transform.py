@@ -18,8 +18,8 @@ from graphwright.graph.blob import Blob
 from graphwright.graph.change import Change
 from graphwright.graph.model import Model
 from graphwright.passes.sequence import InvalidOutputError, Rewritten, apply_rewrites
-from graphwright.pipeline.exports import export_rejection, make_exports, make_room
-from graphwright.pipeline.warnings import (
+from graphwright.pipeline.transforming.exports import export_rejection, make_exports, make_room
+from graphwright.pipeline.transforming.warnings import (
     source_outputs,
     warn_of_initialisers,
     warn_of_lost_outputs,

@@ -137,7 +137,7 @@ def test_an_archive_in_which_nothing_changes_is_copied(fleet):
 
 
 def test_replay_notices_a_member_that_no_row_changed(fleet, monkeypatch):
-    from graphwright.pipeline import from_archive
+    from graphwright.pipeline.transforming import from_archive
 
     def tampering(source, files, path):
         archive.pack(source, files | {"code/inference.py": files["é.txt"]}, path)

@@ -9,7 +9,7 @@ from graphwright.formats.origin import export_row
 from graphwright.formats.read import read_model
 from graphwright.graph.interface import entry_points
 from graphwright.graph.model import Model
-from graphwright.pipeline.transform import Transformed, local_samples, transform
+from graphwright.pipeline.transforming.transform import Transformed, local_samples, transform
 from graphwright.runtime.keras_model import KerasExport, keras_export
 from graphwright.verify.keras_source import compare_with_keras
 

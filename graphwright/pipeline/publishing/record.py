@@ -10,8 +10,8 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result, tensorflow_version
 from graphwright.errors import GraphwrightError, ModelError
 from graphwright.formats.listing import name_of
-from graphwright.pipeline.job import Job, Run
-from graphwright.pipeline.transform import Transformed
+from graphwright.pipeline.planning.job import Job, Run
+from graphwright.pipeline.transforming.transform import Transformed
 from graphwright.runtime.child import ChildLostError
 
 

@@ -20,7 +20,7 @@ class NoModelError(MissingError, ConfigError):
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class ListedModel:
     """A model as listed, with an entry for each of its container's files."""
 
     container: Container
@@ -60,7 +60,7 @@ def model_uri(root: str, container: Container) -> str:
     return root if container.model == "." else f"{root.rstrip('/')}/{container.model}"
 
 
-def locate(location: str) -> tuple[str, Found]:
+def locate(location: str) -> tuple[str, ListedModel]:
     """The model at a location, and the root that its keys are relative to."""
     location = absolute(location)
     parent, name = split(location)
@@ -84,7 +84,7 @@ def locate(location: str) -> tuple[str, Found]:
     raise NoModelError(f"{location}: no such file or SavedModel")
 
 
-def _only_model(folder: str) -> Found:
+def _only_model(folder: str) -> ListedModel:
     """The model that an MLflow folder is loaded by."""
     listed = {entry.key: entry for entry in open_store(folder).list()}
     models = find_models(listed).models or find_models(listed, formats=["keras"]).models
@@ -93,7 +93,7 @@ def _only_model(folder: str) -> Found:
     if len(models) > 1:
         names = " and ".join(each.model for each in models[:2])
         raise NoModelError(f"{folder} holds {names}; name one, or publish it as a repository")
-    return Found.among(listed, models[0])
+    return ListedModel.among(listed, models[0])
 
 
 def host_around(location: str) -> tuple[str, str, Host] | None:
@@ -106,7 +106,7 @@ def host_around(location: str) -> tuple[str, str, Host] | None:
     return next(((root, model, host) for host in hosts), None)
 
 
-def _locate(location: str, main: str | None) -> tuple[str, Found]:
+def _locate(location: str, main: str | None) -> tuple[str, ListedModel]:
     """`main` is the graph file's name if the location is a SavedModel's folder."""
     root, model = (location, "") if main else split(location)
     host = None
@@ -119,7 +119,7 @@ def _locate(location: str, main: str | None) -> tuple[str, Found]:
     return root, found
 
 
-def relist(store: Store, container: Container) -> Found | None:
+def relist(store: Store, container: Container) -> ListedModel | None:
     """A model as it is now, from listings of just its own surroundings. None if it has gone."""
     prefixes = [
         container.surroundings(),
@@ -132,14 +132,14 @@ def relist(store: Store, container: Container) -> Found | None:
             others = (key for key in container.carried if key not in found.carried)
             carried = {entry.key: entry for entry in filter(None, map(store.stat, others))}
             found = replace(found, carried=(*found.carried, *carried))
-            return Found.among(listed | carried, found)
+            return ListedModel.among(listed | carried, found)
     # A file that a repository would not count as a model can still be named as one.
     if container.main in listed and not container.is_folder:
-        return Found.among(listed, type(container)(container.main))
+        return ListedModel.among(listed, type(container)(container.main))
     return None
 
 
-def is_unchanged(store: Store, found: Found) -> bool:
+def is_unchanged(store: Store, found: ListedModel) -> bool:
     """Whether the model is still as listed, with no variables or assets added to its folder."""
     now = relist(store, found.container) if found.container.is_folder else None
     if now is None:

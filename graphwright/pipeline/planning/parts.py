@@ -16,7 +16,7 @@ from graphwright.config.pipeline import Repository
 from graphwright.formats.checkpoint import META_SUFFIX
 from graphwright.formats.listing import folder_of, name_of
 from graphwright.formats.saved_model import SAVED_MODEL_FOLDERS
-from graphwright.pipeline.nearby import MARKERS
+from graphwright.pipeline.planning.nearby import MARKERS
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import Entry, Store
 

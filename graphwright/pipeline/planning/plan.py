@@ -14,19 +14,19 @@ from graphwright.formats.container import Container, Host
 from graphwright.formats.listing import Paths
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
-from graphwright.pipeline.discover import Discovery, discover
-from graphwright.pipeline.exports import with_exports
-from graphwright.pipeline.fingerprint import ResolvedRecipe
-from graphwright.pipeline.job import Job, held_state, list_around
-from graphwright.pipeline.nearby import list_near
-from graphwright.pipeline.outputs import (
+from graphwright.pipeline.planning.discover import Discovery, discover
+from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
+from graphwright.pipeline.planning.job import Job, held_state, list_around
+from graphwright.pipeline.planning.nearby import list_near
+from graphwright.pipeline.planning.outputs import (
     clashes,
     output_of,
     own_files,
     possible_outputs,
+    with_exports,
 )
-from graphwright.pipeline.parts import Part, list_parts
-from graphwright.pipeline.sources import model_uri
+from graphwright.pipeline.planning.parts import Part, list_parts
+from graphwright.pipeline.planning.sources import model_uri
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import Entry, Store
 

@@ -9,11 +9,10 @@ from graphwright.errors import ModelError
 from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.exports import with_exports
-from graphwright.pipeline.fingerprint import ResolvedRecipe, fingerprint, own_part, state
-from graphwright.pipeline.outputs import output_of, own_files
-from graphwright.pipeline.placement import Placement
-from graphwright.pipeline.sources import Found, is_unchanged, relist
+from graphwright.pipeline.planning.fingerprint import ResolvedRecipe, fingerprint, own_part, state
+from graphwright.pipeline.planning.outputs import output_of, own_files, with_exports
+from graphwright.pipeline.planning.placement import Placement
+from graphwright.pipeline.planning.sources import ListedModel, is_unchanged, relist
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import ConflictError, Entry, Store
 
@@ -41,7 +40,7 @@ class Job(Placement):
 
     source: str
     source_uri: str
-    found: Found
+    found: ListedModel
     recipe: ResolvedRecipe
     recipe_name: str | None = None
     marks: tuple[str, ...] = ()

@@ -12,8 +12,8 @@ import pytest
 
 from graphwright.config.recipe import Recipe
 from graphwright.pipeline.one_model import rewrite_model
-from graphwright.pipeline.publish import Publication
-from graphwright.pipeline.upkeep import mend_outputs
+from graphwright.pipeline.publishing.publish import Publication
+from graphwright.pipeline.publishing.upkeep import mend_outputs
 from graphwright.storage import local, swap
 from support.answering import answer_of, answering
 from support.containers import checkpoint, graph_file

@@ -1,33 +1,14 @@
 """A recipe's exports: where their files go, and what the audit log says of each."""
 
-import posixpath
-from dataclasses import replace
 from pathlib import Path
 
 from graphwright.audit.rows import Export
 from graphwright.config.recipe import Recipe
-from graphwright.export.target import Target
-from graphwright.formats.container import Container
-from graphwright.formats.listing import folder_of, name_of
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
 from graphwright.graph.model import Model
 from graphwright.passes.sequence import Rewritten, step
-
-
-def export_names(target: Target, graph_file: str) -> list[str]:
-    """`m.tflite` beside `m.pb`, and `model.tflite` in a SavedModel's folder."""
-    stem = posixpath.splitext(graph_file)[0].removesuffix(".tar")
-    stem = "model" if graph_file in SAVED_MODEL_NAMES else stem
-    return [stem + suffix for suffix in target.suffixes]
-
-
-def with_exports(output: Container, recipe: Recipe) -> Container:
-    """The output, with the files of its exports among its own."""
-    names = [name for each in recipe.export for name in export_names(each, name_of(output.main))]
-    keys = (folder_of(output.main) + name for name in names)
-    return replace(output, side=tuple(dict.fromkeys([*output.side, *keys]))) if names else output
+from graphwright.pipeline.planning.outputs import export_names
 
 
 def make_room(rewritten: Rewritten, recipe: Recipe, graph_file: str) -> None:

@@ -15,9 +15,8 @@ from graphwright.formats.read import read_model
 from graphwright.formats.registry import find_models
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
-from graphwright.pipeline.exports import export_names
-from graphwright.pipeline.outputs import output_of
-from graphwright.pipeline.transform import Transformed, transform
+from graphwright.pipeline.planning.outputs import export_names, output_of
+from graphwright.pipeline.transforming.transform import Transformed, transform
 
 _WORST_FIRST = ("different", "unverified", "approximate", "equivalent", "identical")
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras import layers
 
 from graphwright import apply_recipe
-from graphwright.pipeline import from_keras
 from graphwright.pipeline.init import examine
+from graphwright.pipeline.transforming import from_keras
 from graphwright.runtime.keras_config import code_in
 from support.containers import saved_model
 from support.repository import tree, write_tree

@@ -20,9 +20,9 @@ from graphwright.formats.files import is_shared
 from graphwright.formats.listing import Paths, folder_of
 from graphwright.graph.blob import Blob
 from graphwright.graph.change import Change
-from graphwright.pipeline.outputs import own_files
-from graphwright.pipeline.placement import Placement, PublishedFile, published_files
-from graphwright.pipeline.sources import model_uri
+from graphwright.pipeline.planning.outputs import own_files
+from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files
+from graphwright.pipeline.planning.sources import model_uri
 from graphwright.storage.locations import open_store
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import ABSENT, Entry, OverlapError, Replacement, Store, in_parallel

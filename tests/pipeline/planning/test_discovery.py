@@ -6,7 +6,7 @@ import pytest
 
 from graphwright.config.globs import GlobIndex, Globs
 from graphwright.config.pipeline import Repository
-from graphwright.pipeline.discover import discover
+from graphwright.pipeline.planning.discover import discover
 from graphwright.storage.store import Entry
 
 SHARD = "variables/variables.data-00000-of-00001"

@@ -11,9 +11,9 @@ import pytest
 from graphwright.config.recipe import Recipe
 from graphwright.errors import ConfigError, ModelError
 from graphwright.graph.node import Node
-from graphwright.pipeline.job import Run
 from graphwright.pipeline.one_model import rewrite_model
-from graphwright.pipeline.record import Failure, record_failure
+from graphwright.pipeline.planning.job import Run
+from graphwright.pipeline.publishing.record import Failure, record_failure
 from graphwright.rewrites.const_import import ConstImport
 from graphwright.runtime.child import ChildLostError
 from graphwright.tasks.schedule import expected_bytes

@@ -7,14 +7,13 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from graphwright.config.recipe import Recipe
 from graphwright.errors import ConfigError
 from graphwright.formats.container import Container
-from graphwright.pipeline.sources import Found
-from graphwright.storage.locations import is_s3, open_store, split
+from graphwright.pipeline.planning.sources import ListedModel
+from graphwright.storage.locations import local_path, open_store, split
 from graphwright.storage.store import Entry
 
 
@@ -48,20 +47,20 @@ class ResolvedRecipe:
 
 
 def _identity(location: str) -> str:
-    if is_s3(location):
+    if (path := local_path(location)) is None:
         folder, name = split(location)
         if entry := name and open_store(folder).stat(name):
             return entry.token
         raise ConfigError(f"the recipe names {location}, and there is no such file")
     try:
-        with Path(location).open("rb") as file:
+        with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise ConfigError(f"the recipe names {location}: {error.strerror}") from None
 
 
 def fingerprint(
-    source: str, found: Found, recipe: ResolvedRecipe, destination: str, output: Container
+    source: str, found: ListedModel, recipe: ResolvedRecipe, destination: str, output: Container
 ) -> str:
     return _digest(source, found.identity, recipe.sha256, destination, output.main)[:32]
 

@@ -8,9 +8,9 @@ from graphwright.formats.archive import Archive
 from graphwright.formats.container import Container
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.keras_file import KerasFile
-from graphwright.pipeline.from_archive import transform_archive
-from graphwright.pipeline.transform import Transformed, transform
-from graphwright.pipeline.warnings import growth_warnings
+from graphwright.pipeline.transforming.from_archive import transform_archive
+from graphwright.pipeline.transforming.transform import Transformed, transform
+from graphwright.pipeline.transforming.warnings import growth_warnings
 
 
 def transform_container(
@@ -23,7 +23,7 @@ def transform_container(
 ) -> Transformed:
     if isinstance(source, KerasFile):
         # Imported here, because it brings in all that runs graphs, which most models never need.
-        from graphwright.pipeline.from_keras import transform_keras
+        from graphwright.pipeline.transforming.from_keras import transform_keras
 
         made = transform_keras(files, recipe, output_name, into, last_outputs)
     elif isinstance(source, Archive):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphwright.pipeline import process
-from graphwright.pipeline.publish import Publication
+from graphwright.pipeline.publishing.publish import Publication
 from support.containers import graph_file, saved_model
 from support.repository import Site
 

@@ -1,14 +1,16 @@
 """Where a model's output goes, and which files of a destination are that output's."""
 
+import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
 
-from graphwright.config.recipe import Format
+from graphwright.config.recipe import Format, Recipe
+from graphwright.export.target import Target
 from graphwright.formats.container import Container
 from graphwright.formats.graph_file import GraphFile
-from graphwright.formats.listing import Paths, folder_of
-from graphwright.formats.saved_model import SavedModel
+from graphwright.formats.listing import Paths, folder_of, name_of
+from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 
 _SUFFIXES = {"graphdef": ".pb", "graphdef_text": ".pbtxt"}
 
@@ -31,6 +33,20 @@ def output_of(source: Container, asked: Format | None) -> Container:
     if host and (format is None or host.outlives(format)):
         output = replace(output, shared=source.shared, host=host)
     return replace(output, carried=tuple(key for key in source.carried if key not in output.side))
+
+
+def export_names(target: Target, graph_file: str) -> list[str]:
+    """`m.tflite` beside `m.pb`, and `model.tflite` in a SavedModel's folder."""
+    stem = posixpath.splitext(graph_file)[0].removesuffix(".tar")
+    stem = "model" if graph_file in SAVED_MODEL_NAMES else stem
+    return [stem + suffix for suffix in target.suffixes]
+
+
+def with_exports(output: Container, recipe: Recipe) -> Container:
+    """The output, with the files of its exports among its own."""
+    names = [name for each in recipe.export for name in export_names(each, name_of(output.main))]
+    keys = (folder_of(output.main) + name for name in names)
+    return replace(output, side=tuple(dict.fromkeys([*output.side, *keys]))) if names else output
 
 
 def possible_outputs(source: Container) -> list[Container]:

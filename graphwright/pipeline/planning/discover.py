@@ -8,7 +8,7 @@ from graphwright.config.pipeline import Repository
 from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths, folder_of, folders_around
 from graphwright.formats.registry import find_models
-from graphwright.pipeline.sources import Found
+from graphwright.pipeline.planning.sources import ListedModel
 from graphwright.storage.store import Entry
 
 
@@ -20,7 +20,7 @@ class Discovery:
     `unused` has a warning for each glob of the repository that matches nothing here.
     """
 
-    found: list[Found]
+    found: list[ListedModel]
     left_out: list[Container]
     passed_over: dict[str, str]
     warnings: list[str]
@@ -65,7 +65,7 @@ def discover(entries: Iterable[Entry], repository: Repository) -> Discovery:
     kept = {container.main for container in wanted}
     left_out = [container for container in tree.models if container.main not in kept]
     return Discovery(
-        found=[Found.among(listed, container) for container in wanted],
+        found=[ListedModel.among(listed, container) for container in wanted],
         left_out=left_out,
         passed_over=dict(sorted(passed_over.items())),
         warnings=warnings,

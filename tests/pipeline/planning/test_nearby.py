@@ -2,8 +2,8 @@
 
 import pytest
 
-from graphwright.pipeline.discover import discover
-from graphwright.pipeline.nearby import list_near
+from graphwright.pipeline.planning.discover import discover
+from graphwright.pipeline.planning.nearby import list_near
 from support.containers import graph_file
 
 VARIABLES = ["variables/variables.index", "variables/variables.data-00000-of-00001"]
@@ -64,6 +64,6 @@ def test_planning_in_parts_gives_the_same_plan(site, monkeypatch, format):
     whole = site.plan()
     assert (whole.orphaned, whole.up_to_date) == (["more/gone.pb"], ["more/kept.pb"])
     assert (whole.still_failing, len(whole.warnings)) == ({"v1.0.pb": "failed"}, 2)
-    monkeypatch.setattr("graphwright.pipeline.parts.FILES_IN_A_PART", 1)
-    monkeypatch.setattr("graphwright.pipeline.parts._BLOCK", 2)
+    monkeypatch.setattr("graphwright.pipeline.planning.parts.FILES_IN_A_PART", 1)
+    monkeypatch.setattr("graphwright.pipeline.planning.parts._BLOCK", 2)
     assert site.plan() == whole

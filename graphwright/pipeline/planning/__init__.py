@@ -1,0 +1,1 @@
+"""Decides from listings which models need work, and where each output goes."""

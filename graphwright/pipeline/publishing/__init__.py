@@ -1,0 +1,1 @@
+"""Puts outputs in their destination, and their rows in the audit log."""
