@@ -12,6 +12,7 @@ _ROOT = Path(__file__).resolve().parents[1]
 NAMES = (
     "startup",
     "baselines",
+    "keras_cost",
     "keras_fleet",
     "scaling",
     "transfer",

@@ -11,7 +11,9 @@ def load_runnable(path: Path) -> Pipeline:
     """Load a pipeline file, and check that what it asks for is installed."""
     pipeline = load_pipeline(path)
     if pipeline.workers.dask and not find_spec("prefect_dask"):
-        raise ConfigError(f"{path}: workers.dask needs an extra: pip install 'graphwright[dask]'")
+        raise ConfigError(
+            f'{path}: workers.dask needs Dask; run pip install ".[dask]" in graphwright\'s folder'
+        )
     for target in (target for recipe in pipeline.recipes.values() for target in recipe.export):
         target.require_installed()
     return pipeline

@@ -3,17 +3,19 @@
 from importlib import import_module
 
 from graphwright.graph.schema import pool
-from graphwright.runtime.sandbox import in_sandbox
+from graphwright.runtime.sandbox import load_tensorflow
 
-_MODULES = ("pipeline.plan", "pipeline.process", "storage.s3", "audit.parquet", "verify.running")
+_MODULES = (
+    "pipeline.planning.plan",
+    "pipeline.process",
+    "storage.s3",
+    "audit.parquet",
+    "verify.running",
+)
 
 
 def warm_up() -> None:
     for name in _MODULES:
         import_module(f"graphwright.{name}")
     pool()
-    in_sandbox(_load_tensorflow)
-
-
-def _load_tensorflow() -> None:
-    import_module("tensorflow")
+    load_tensorflow()

@@ -157,7 +157,7 @@ class _Examiner:
             return outcome, detail
         # The seal cannot say which row it was, and replay often can.
         clue = f"; {detail}" if outcome == "fault" else ""
-        return "fault", f"a row of changes was altered: the seal does not match{clue}"
+        return "fault", f"a row of changes was altered: the rows' checksum does not match{clue}"
 
     def _replay(self, result: Result, columns: dict[str, list[object]]) -> tuple[Outcome, str]:
         if result.status != "published":
@@ -185,5 +185,5 @@ def _numbering_fault(count: int, numbers: list[int]) -> str | None:
         if odd:
             named = ", ".join(map(str, list(odd)[:_MOST_NAMED]))
             more = ", ..." if len(odd) > _MOST_NAMED else ""
-            return f"rows of changes are {problem}: seq {named}{more} ({count} were sealed)"
+            return f"rows of changes are {problem}: seq {named}{more} ({count} were written)"
     return None

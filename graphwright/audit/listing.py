@@ -54,7 +54,7 @@ def data_files(store: Store, table: str) -> list[Entry]:
         if merged == before:
             return entries
         before = merged
-    raise TransientError(f"{store.uri(table)} is being compacted without a pause; try again")
+    raise TransientError(f"{store.uri(table)} kept changing while it was listed; try again")
 
 
 def _is_data(key: str) -> bool:
@@ -109,4 +109,4 @@ def retrying(store: Store, read: Callable[[], T]) -> T:
             if merged == before:
                 raise
             before = merged
-    raise TransientError(f"{store.uri()} is being compacted without a pause; try again")
+    raise TransientError(f"{store.uri()} kept changing while it was listed; try again")

@@ -140,7 +140,7 @@ def read_footer(footer: pq.FileMetaData, uri: str) -> frozenset[str]:
     metadata = footer.metadata or {}
     require_known_version(int(metadata.get(_VERSION, FORMAT_VERSION)), uri)
     if missing := sorted(set(SHARED) - set(footer.schema.names)):
-        raise damaged(uri, f"is no part of an audit log: it has no {missing[0]} column")
+        raise damaged(uri, f"is not part of an audit log: it has no {missing[0]} column")
     return frozenset(json.loads(metadata.get(_SOURCES, "[]")))
 
 

@@ -34,7 +34,7 @@ def reproduce(
         try:
             output = _fetch(fetch, result.output_uri, scratch / "output")
             if output is None and not is_current:
-                return "not_replayable", "a later result took the place of its output"
+                return "not_replayable", "a later result has replaced its output"
             if output and (fault := _export_fault(result, scratch / "exports")):
                 return "fault", fault
             if output:

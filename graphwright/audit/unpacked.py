@@ -59,7 +59,7 @@ def _replay_archive(source: Path, changes: Sequence[Change], output: Path) -> st
             hashes = replayed_hashes(ours, rows, theirs, with_shared=True)
             models[name].replace_files(expected, hashes)
     if differing := sorted({key for key, _ in expected.items() ^ found.items()}):
-        raise ModelError(f"they do not give the member {differing[0]!r}")
+        raise ModelError(f"replaying them gives another {differing[0]!r} than the archive holds")
     return Blob.of_file(output).sha256()
 
 

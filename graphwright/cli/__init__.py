@@ -1,5 +1,7 @@
 """The command line. Each command's module imports its heavy dependencies inside the command."""
 
+import atexit
+import gc
 import os
 from importlib import import_module
 from typing import Any
@@ -74,3 +76,6 @@ def main() -> None:
     Example:
       graphwright demo
     """
+    # Collecting garbage during the imports, and at exit, took a fifth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

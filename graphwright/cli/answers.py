@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 _SHORT_ID = 8
+_FEW_CHANGES = 30
+_WIDEST_VALUE = 80
 _CHANGE = ("rewrite", "action", "node", "before", "after")
 
 
@@ -106,12 +108,15 @@ def print_history(history: ModelHistory, form: str) -> None:
     for _, group in groupby(history.changes.to_pylist(), lambda row: row["result_id"]):
         if rows := [row for row in group if row["seq"] is not None]:
             first = rows[0]
+            title = f"{_model(first)}, {first['status']} in run {first['run_id'][:_SHORT_ID]}"
+            if len(rows) > _FEW_CHANGES:
+                counts = Counter((row["rewrite"], row["action"]) for row in rows)
+                print_line()
+                totals = [(*kind, count) for kind, count in counts.items()]
+                print_table(("rewrite", "action", "rows"), totals, title=f"{title}: totals")
             print_line()
-            print_table(
-                (*_CHANGE, "reason"),
-                [(*_change(row), row["reason"]) for row in rows],
-                title=f"{_model(first)}, {first['status']} in run {first['run_id'][:_SHORT_ID]}",
-            )
+            changes = [(*_change(row), row["reason"]) for row in rows]
+            print_table((*_CHANGE, "reason"), changes, title=title)
 
 
 def _attempt(row: Row) -> Sequence[Any]:
@@ -169,7 +174,9 @@ def _state(row: Row, side: str) -> str:
     kind = dtype and f"{dtype}[{','.join(map(str, shape or ()))}]"
     if value is None and None not in (low, high):
         value = f"{low:.4g} to {high:.4g}"
-    return " ".join(filter(None, (op, kind, value)))
+    text = " ".join(filter(None, (op, kind, value)))
+    # A call may have an input for each weight, and a signature's text is as long.
+    return text if len(text) <= _WIDEST_VALUE else f"{text[: _WIDEST_VALUE - 3]}..."
 
 
 def print_trace(results: pa.Table, form: str) -> None:

@@ -303,7 +303,9 @@ def report(output: Path, log: "AuditLog", scope: "Scope", as_json: bool) -> None
         try:
             states = model_states(pipeline)
         except GraphwrightError as error:
-            print_line(f"warning: the report goes by the log alone: {error}", err=True)
+            print_line(
+                f"warning: the report leaves out the models' current states: {error}", err=True
+            )
     models = write_report(log, output, scope, states)
     if as_json:
         print_json({"path": str(output.absolute()), "models": models})

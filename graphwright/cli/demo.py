@@ -35,7 +35,7 @@ _NEXT_QUERY = "SELECT model, node, reason FROM changes WHERE rewrite = 'freeze'"
 )
 @click.pass_context
 def demo(context: click.Context, folder: Path) -> None:
-    """Build six small models, run the pipeline over them, and show what happened.
+    """Build six small models, and run the pipeline over them.
 
     One is a Keras file, which is also exported for LiteRT if that extra is installed. One is
     rejected on purpose.

@@ -24,7 +24,7 @@ def init(source: str, output: Path) -> None:
     """Write a commented pipeline file for the models in a folder or under an s3:// prefix.
 
     The recipe is tried on the models first. One that it does not suit gets an override, and a
-    file that is no model is excluded, each with the reason.
+    file that is not a model is excluded, each with the reason.
 
     \b
     Example:

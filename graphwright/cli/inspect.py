@@ -61,7 +61,7 @@ def _print_inspection(model: str, inspection: "Inspection") -> None:
             print_line()
         tags = f", tags {' '.join(graph.tags)}" if graph.tags else ""
         counts = f"{_count(graph.nodes, 'node')}, {_count(graph.functions, 'function')}"
-        print_line(f"{counts}, producer {graph.producer}{tags}")
+        print_line(f"{counts}, GraphDef version {graph.producer}{tags}")
         _print_interface(graph)
         _print_make_up(graph)
 
@@ -92,7 +92,9 @@ def _print_make_up(graph: "GraphSummary") -> None:
     sizes = [f"{size_text(size)} of {dtype}" for dtype, size in weights.bytes_by_dtype.items()]
     constants = _count(weights.constants, "constant") + (f" ({', '.join(sizes)})" if sizes else "")
     variables = _count(weights.variables, "variable")
-    _paragraph("Weights", f"{constants}, {weights.not_canonical} not canonical; {variables}")
+    if weights.not_canonical:
+        constants += f", of which const_import would re-encode {weights.not_canonical}"
+    _paragraph("Weights", f"{constants}; {variables}")
     _table("Largest constants", ["name", "op", "dtype", "shape"], map(_cells, weights.largest))
     bundles = (
         [each.name, len(each.kinds), each.mode, "; ".join(each.faults) or "none"]

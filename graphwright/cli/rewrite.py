@@ -50,6 +50,10 @@ def rewrite(
     chosen = load_recipe(recipe) if recipe else Recipe()
     if freeze:
         chosen = chosen.with_freeze(Freeze.from_flags(list(freeze)))
+    if audit:
+        from graphwright.audit.no_pandas import start_arrow_without_pandas
+
+        start_arrow_without_pandas()
     result = rewrite_model(source, output, chosen, audit)
     if as_json:
         print_json(result.as_json())

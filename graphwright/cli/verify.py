@@ -15,7 +15,12 @@ import click
     type=click.Path(path_type=Path),
     help="The recipe that made OUTPUT: its outputs, frozen values and verify options.",
 )
-@click.option("--freeze", metavar="NAME=VALUE", multiple=True, help="As it was given to rewrite.")
+@click.option(
+    "--freeze",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="A value that `rewrite` was given to freeze.",
+)
 @click.option("--execute", is_flag=True, help="Run the graphs even if they are identical.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
 def verify(

@@ -53,7 +53,7 @@ def _cut(main: Body, lacking: list[str], computed: set[str], ends: set[str]) -> 
         if edges and has_work and all(_is_plain(main, edge) for edge in edges):
             options.append((len(kept), f"`{key}: [{', '.join(sorted(crossing))}]`"))
     if not options:
-        return "; no cut of the graph avoids that"
+        return "; no choice of `inputs` or `outputs` avoids that"
     return f"; to cut that off, put {max(options)[1]} in the recipe"
 
 

@@ -105,7 +105,7 @@ class Target(BaseModel, ABC):
     `convert` and `load` are called in the sandbox, and only they import the maker's packages.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: ClassVar[str]
     version: ClassVar[str]
@@ -122,14 +122,23 @@ class Target(BaseModel, ABC):
     has_svdf: ClassVar[bool] = False
     carries_bcq: ClassVar[bool] = False
 
-    required: bool = True
-    """Whether the model is rejected when this export fails."""
-    weights: Literal["float32", "float16", "int8"] | None = None
-    """How weights are stored. Default: as the recipe's `compress` stores them, else float32."""
-    signature: str | None = None
-    """Which of a SavedModel's signatures to export. Default: `serving_default`, or the only one."""
-    shapes: dict[str, tuple[Annotated[int, Field(ge=-1)], ...]] = {}
-    """Input shapes to fix, by signature key or tensor name. A dim of -1 stays open."""
+    required: bool = Field(
+        True, description="Whether the model is rejected when this export fails."
+    )
+    weights: Literal["float32", "float16", "int8"] | None = Field(
+        None,
+        description="How weights are stored. "
+        "Default: as the recipe's `compress` stores them, else float32.",
+    )
+    signature: str | None = Field(
+        None,
+        description="Which of a SavedModel's signatures to export. "
+        "Default: `serving_default`, or the only one.",
+    )
+    shapes: dict[str, tuple[Annotated[int, Field(ge=-1)], ...]] = Field(
+        {},
+        description="Input shapes to fix, by signature key or tensor name. A dim of -1 stays open.",
+    )
 
     @property
     def is_lossy(self) -> bool:

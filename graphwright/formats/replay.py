@@ -46,7 +46,7 @@ def replayed_hashes(
     if (path := side_path(OUTPUT_ARRAYS, output.name)) in hashes and (
         path not in output.side or Blob.of_file(output.side[path]).sha256() != hashes[path]
     ):
-        raise ModelError(f"{path} is missing, or is not what the rows give")
+        raise ModelError(f"{path} is missing, or differs from what replaying the rows gives")
     return {**hashes, output.name: sha256_of(stream(model_pieces(model)))}
 
 

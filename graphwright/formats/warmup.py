@@ -94,7 +94,7 @@ def _records(content: bytes) -> Iterator[bytes]:
         size = int.from_bytes(content[at : at + 8], "little")
         record = content[at + 12 : at + 12 + size]
         if _framed(record) != content[at : at + size + 16]:
-            raise ModelError(f"the record at byte {at} is damaged, or this is no TFRecord file")
+            raise ModelError(f"the record at byte {at} is damaged, or this is not a TFRecord file")
         yield record
         at += size + 16
 

@@ -46,6 +46,7 @@ class Body:
         self.order: list[str | Foreign] = []
         self.odd_framing: dict[str, bytes] = {}
         self.span: Blob | None = None  # The function's field in the source, until it changes.
+        self._arguments: tuple[Message, list[str]] = None, []
         self._ahead: dict[str, list[str]] = {}
         self._removed: set[str] = set()
         self._consumers: dict[str, dict[str, bool]] | None = None
@@ -62,7 +63,12 @@ class Body:
 
     @property
     def arguments(self) -> list[str]:
-        return [] if self.header is None else [arg.name for arg in self.header.signature.input_arg]
+        if self.header is None:
+            return []
+        # A Keras function has one for each weight, and is asked about each.
+        if self._arguments[0] is not self.header:
+            self._arguments = self.header, [arg.name for arg in self.header.signature.input_arg]
+        return list(self._arguments[1])
 
     def __getitem__(self, name: str) -> Node:
         return self.nodes[name]

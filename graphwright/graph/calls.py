@@ -124,7 +124,7 @@ def bindings(body: Body, node: Node) -> list[Binding] | None:
         slots = [(node.op, 0, None, None)]
     else:
         return None
-    count = sum(not text.startswith("^") for text in node.inputs)
+    count = len([text for text in node.inputs if text[:1] != "^"])
     if any(
         name not in body.functions or len(body.functions[name].arguments) != count - first
         for name, first, _, _ in slots

@@ -94,5 +94,5 @@ def waiting_for(editor: Editor, body: Body, edge: Edge) -> list[Edge]:
         return [Edge(edge.node, CONTROL)]
     name = body.unique_name(f"{edge.node}/pivot")
     pivot = Node.build(name, "Identity", [body.spell(edge)], {"T": source.attr("T")})
-    editor.add(body, pivot, "A control edge cannot name one port of a Switch.")
+    editor.add(body, pivot, "It lets a control edge wait for one branch of a Switch.")
     return [Edge(name, CONTROL)]

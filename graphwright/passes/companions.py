@@ -41,7 +41,9 @@ def settle_companions(context: Context) -> None:
         if (need := mlflow.lost_need(source, context.model)) is None:
             updates[manifest] = mlflow.updated_manifest
         elif manifest in context.model.files:
-            reason = f"The output is no MLflow model: MLflow needs {need}, which the recipe loses."
+            reason = (
+                f"The output is not an MLflow model: MLflow needs {need}, which the recipe loses."
+            )
             context.editor.set_file(manifest, None, reason)
             context.editor.warn(context.graph.main, None, reason)
     if updates and (change := _interface_change(context)):

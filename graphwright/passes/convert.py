@@ -97,7 +97,7 @@ def finish(context: Context, *, is_text: bool) -> None:
         return
     kept = _to_graphdef(context) if context.target == "graphdef" else _to_saved_model(context)
     for key in sorted(model.files.keys() - kept - {OUTPUT_ARRAYS}):
-        editor.set_file(key, None, "The new format has no place for it.")
+        editor.set_file(key, None, "The new format cannot hold it.")
     editor.set_format(context.target, is_text, reason)
 
 

@@ -114,7 +114,7 @@ def _remove_idle(work: Workspace, library: Library, seeds: list[str], silent: li
     for name, sources in sorted(kept):
         waits = (e if e.is_control else waiting_for(editor, body, e)[0] for e in sources)
         node = Node.build(name, "NoOp", body.spell_all(waits), {}, body[name].device)
-        editor.replace(body, node, "What it checked or printed has gone, and its ordering stays.")
+        editor.replace(body, node, "Its check or print is removed, and its control edges stay.")
     doomed -= {name for name, _ in kept}
     editor.rewire(body, moves, "It waited for an assertion or a print.", skip=doomed)
     reasons = {

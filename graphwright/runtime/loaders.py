@@ -5,6 +5,8 @@ A loader runs the model's own restore and init ops, so the caller must have vett
 
 import gc
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +39,23 @@ class EndpointCall(NamedTuple):
 
 
 Outcome = list[Array] | RunError
+
+
+def load_together(loadings: Sequence[Callable[[], list[Outcome]]]) -> list[list[Outcome] | None]:
+    """Each on a thread of its own, since most of the work is Grappler's, outside the GIL.
+
+    One in which anything fails gives None, so that it can be tried alone for the cause.
+    """
+
+    def clean(loading: Callable[[], list[Outcome]]) -> list[Outcome] | None:
+        with suppress(RunError):
+            outcomes = loading()
+            if not any(isinstance(each, RunError) for each in outcomes):
+                return outcomes
+        return None
+
+    with ThreadPoolExecutor(len(loadings)) as threads:
+        return list(threads.map(clean, loadings))
 
 
 def call_in_session(folder: Path, tags: list[str], calls: Sequence[SessionCall]) -> list[Outcome]:

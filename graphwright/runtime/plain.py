@@ -10,7 +10,6 @@ import sys
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-import ml_dtypes  # noqa: F401  Gives NumPy the names of bfloat16 and the like.
 import numpy as np
 
 from graphwright.errors import GraphwrightError
@@ -64,6 +63,8 @@ class _Reader(pickle.Unpickler):
     def persistent_load(self, saved: Any) -> Any:
         if saved[0] == "array":
             _, dtype, shape, data, is_scalar = saved
+            if dtype.isidentifier() and dtype not in np.sctypeDict:
+                import ml_dtypes  # noqa: F401  Teaches NumPy these names, and is slow to load.
             array = np.array(data, object) if dtype == "object" else np.frombuffer(data, dtype)
             return array.reshape(shape)[()] if is_scalar else array.reshape(shape)
         form, module, name, values = saved

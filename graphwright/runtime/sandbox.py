@@ -1,5 +1,7 @@
 """The child process in which TensorFlow runs, so that a crash or a runaway graph ends only it."""
 
+import gc
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -28,7 +30,14 @@ def load_tensorflow() -> None:
 
 
 def _import_tensorflow() -> None:
-    import tensorflow  # noqa: F401
+    if "tensorflow" not in sys.modules:
+        # Its modules live as long as the process, so the collector need never walk them.
+        gc.disable()
+        try:
+            import tensorflow  # noqa: F401
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 def warm_up() -> None:

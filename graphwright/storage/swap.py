@@ -169,7 +169,7 @@ class _Swap:
         if there is None or self._lock is None or there.token != self._lock.token:
             self._lock = None
             uri = self._store.uri(self._replacement.main)
-            raise OverlapError(f"{uri}: another run took over its replacement")
+            raise OverlapError(f"{uri}: another run has started to replace it too")
         return there
 
     def _clear(self) -> None:

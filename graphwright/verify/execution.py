@@ -243,7 +243,8 @@ class Execution:
                 evidence.notes.append("Inputs on which the source is random were left out.")
             if excused:
                 evidence.notes.append(
-                    f"Inputs on which rounding alone moves {listed(sorted(excused))} were left out."
+                    f"Inputs on which rounding error dominates {listed(sorted(excused))} were left "
+                    "out."
                 )
 
     def _look_at_small_columns(
@@ -295,7 +296,8 @@ class Execution:
                 gaps[key] = self.tolerances.gap(expected, outcome[key])
             elif key[0] in self.outputs:
                 raise DifferenceError(
-                    f"{key[0]!r} is dead in the output {trial_name(trial)}, and not in the source."
+                    f"{key[0]!r} is in a branch that the output skips {trial_name(trial)}, and the "
+                    f"source takes."
                 )
             elif key[0] not in self.probes and self._must_be_written(key[0]):
                 raise DifferenceError(f"The source writes {key[0]}, and the output does not.")
@@ -312,23 +314,33 @@ class Execution:
         """The labels whose gaps rounding explains. Any other gap raises DifferenceError."""
         if not trials:
             return set()
-        nudged: list[list[Results]] = [[] for _ in trials]
+        suspects = [
+            (at, key)
+            for at, each in enumerate(gaps)
+            for key in sorted(each, key=lambda key: (key[1], key[0] not in self.outputs))
+            if each[key].problem
+        ]
+        unexplained = suspects
         with suppress(GraphwrightError):
             program = assemble(self.pair.source, self._taps(0), holds_all_weights=True)
             program = replace(program, start=self.source.start, keeps_shapes=False)
-            nudged = nudged_results(self.limits, program, trials)
-        excused = set()
-        for trial, each, others in zip(trials, gaps, nudged, strict=True):
-            for key in sorted(each, key=lambda key: (key[1], key[0] not in self.outputs)):
-                gap, expected = each[key], trial.results[key]
-                if not gap.problem:
-                    continue
-                is_strict = self.tolerances.is_given_for(expected) and not self.source.is_random
-                values = [results[key] for results in others if key in results]
-                if is_strict or not is_rounding(gap, expected, values):
-                    raise self._difference(trial, key, gap)
-                excused.add(key[0])
-        return excused
+            for outcomes in nudged_results(self.limits, program, trials):
+                unexplained = [
+                    (at, key)
+                    for at, key in unexplained
+                    if not self._is_rounding(trials[at], key, gaps[at][key], outcomes[at])
+                ]
+                if not unexplained:
+                    return {key[0] for _, key in suspects}
+        at, key = unexplained[0]
+        raise self._difference(trials[at], key, gaps[at][key])
+
+    def _is_rounding(self, trial: Trial, key: _Key, gap: Gap, nudged: Results | RunError) -> bool:
+        expected = trial.results[key]
+        is_strict = self.tolerances.is_given_for(expected) and not self.source.is_random
+        if is_strict or isinstance(nudged, RunError) or key not in nudged:
+            return False
+        return is_rounding(gap, expected, nudged[key])
 
     def _difference(self, trial: Trial, key: _Key, gap: Gap) -> DifferenceError:
         label, step = key
@@ -355,29 +367,29 @@ class Execution:
         if made_up:
             notes.append(
                 f"No checkpoint holds {counted(len(made_up), 'variable')}, so both sides started "
-                "from the same seeded stand-ins."
+                "from the same random values."
             )
         if self.source.steps > 1:
             notes.append(f"Each trial ran {self.source.steps} steps.")
         if self.pair.source.disarmed:
-            notes.append("The source ran without its dead assignments to constants.")
+            notes.append("The source ran without its unused assignments to frozen variables.")
         if found.was_cut_short:
-            notes.append("Time ran short of trying every input.")
+            notes.append("Some inputs were not tried within `verify.timeout_seconds`.")
 
 
 def _doubt(labels: list[str], unsteady: set[str], excused: set[str], pair: Pair) -> str:
     if random := [label for label in labels if label in unsteady]:
-        detail = f"The source does not agree with itself on a second run, at {listed(random)}."
+        detail = f"The source is random: two runs on one input differ at {listed(random)}."
         if not any(each.is_setting or each.dims == () for each in pair.inputs):
             return f"{detail} No input turns its random ops off."
         return f"{detail} Freeze what makes it random, or fix that input's value in `verify.feeds`."
     if touchy := [label for label in labels if label in excused]:
         return (
-            f"{listed(touchy)} differs, but no more than rounding alone moves the source's. "
+            f"{listed(touchy)} differs, but only within the source's own rounding error. "
             "Give real inputs in `verify.samples`, or set `verify.tolerances`."
         )
     return (
-        f"{listed(labels)} was empty, dead or all NaN on every input, which proves nothing. "
+        f"{listed(labels)} was empty, all NaN or not computed on every input that was tried. "
         "Give real inputs in `verify.samples`."
     )
 

@@ -69,7 +69,7 @@ class VerifyOptions(_Section):
     samples: str | None = Field(None, description="An .npz file of real inputs.")
     tolerances: dict[FloatName, Tolerance] = Field({}, description="In place of the defaults.")
     budget: Budget | None = Field(
-        None, description="Required by a lossy step, and used by no other."
+        None, description="How much accuracy a lossy step, such as compress, may cost."
     )
     timeout_seconds: Finite = Field(120, gt=0, description="For running one of the two graphs.")
     memory_mib: int | None = Field(

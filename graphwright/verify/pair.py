@@ -59,7 +59,7 @@ def make_pair(
         twin = Edge(name) if name in theirs.main else NOWHERE
         links.setdefault(Edge(name), Link(name, Edge(name), twin))
         _cut(pair, links[Edge(name)], always=True)
-        pair.notes.append(f"{name!r} was always fed, as its default is never run.")
+        pair.notes.append(f"{name!r} was always fed, as computing its default needs an unsafe op.")
     _stand_in_for_bare_ops(pair, intent, zeroed)
     ours.close()
     with output_at_fault():

@@ -4,7 +4,7 @@ Folding a batch norm reorders arithmetic. Most models shrug that off, but one th
 a tie or amplifies small errors does not, and then a gap says nothing about the rewrite.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,19 +24,15 @@ _MARGIN = 4
 
 def nudged_results(
     limits: Limits, program: Program, trials: Sequence[Trial]
-) -> list[list[Results]]:
-    """For each trial, the results with every weight and input off by a unit or two of rounding."""
-    found: list[list[Results]] = [[] for _ in trials]
+) -> Iterator[list[Results | RunError]]:
+    """Rounds of these trials, with every weight and input off by a unit or two of rounding."""
     for seed in range(_RANDOM_NUDGES if program.is_random else _NUDGES):
         generator = np.random.default_rng(seed)
         nudged = replace(
             program, held=_nudged(program.held, generator), start=_nudged(program.start, generator)
         )
         feeds = [[_nudged(step, generator) for step in trial.steps] for trial in trials]
-        for results, outcome in zip(found, limits.run_trials(nudged, feeds), strict=True):
-            if not isinstance(outcome, RunError):
-                results.append(outcome)
-    return found
+        yield limits.run_trials(nudged, feeds)
 
 
 def _nudged(values: Feeds, generator: np.random.Generator) -> Feeds:
@@ -53,16 +49,12 @@ def _nudge(value: Array, generator: np.random.Generator) -> Array:
         return np.where(value == np.round(value), value, moved)
 
 
-def is_rounding(gap: Gap, expected: Array, nudged: Sequence[Array]) -> bool:
-    """Whether the source's own results move about as far as the output's are from them."""
-    for value in nudged:
-        if value.shape != expected.shape:
-            return True
-        ours, moved = (a.take(*gap.column[::-1]) if gap.column else a for a in (expected, value))
-        own = Tolerances().gap(ours, moved)
-        if is_float(expected) and np.isfinite(gap.error):
-            if gap.error <= _MARGIN * own.error:
-                return True
-        elif own.problem and gap.unequal <= _MARGIN * own.unequal:
-            return True
-    return False
+def is_rounding(gap: Gap, expected: Array, nudged: Array) -> bool:
+    """Whether the source's own result moves about as far as the output's is from it."""
+    if nudged.shape != expected.shape:
+        return True
+    ours, moved = (a.take(*gap.column[::-1]) if gap.column else a for a in (expected, nudged))
+    own = Tolerances().gap(ours, moved)
+    if is_float(expected) and np.isfinite(gap.error):
+        return gap.error <= _MARGIN * own.error
+    return bool(own.problem) and gap.unequal <= _MARGIN * own.unequal

@@ -155,7 +155,10 @@ def test_a_deleted_output_is_a_fault_unless_its_source_went_too(site):
         (lambda rows: rows[1:], "rows of changes are missing: seq 0 ("),
         (lambda rows: rows[:-1], "rows of changes are missing"),
         (lambda rows: rows + rows[:1], "rows of changes are unexpected: seq 0 ("),
-        (lambda rows: [rows[0] | {"reason": "Other."}, *rows[1:]], "the seal does not match"),
+        (
+            lambda rows: [rows[0] | {"reason": "Other."}, *rows[1:]],
+            "the rows' checksum does not match",
+        ),
         (lambda rows: [rows[0] | {"patch": b"\xff"}, *rows[1:]], "do not replay: row 0"),
         (
             lambda rows: [rows[0] | {"value_after": "0.25"}, *rows[1:]],
@@ -239,7 +242,7 @@ def test_what_cannot_be_replayed_is_no_fault_and_is_still_held_to_its_seal(site,
     assert line.startswith("speech/binary.pb (run first): not replayable: ")
     assert why in line
     edit_rows(path, lambda rows: [rows[0] | {"value_after": "0.25"}, *rows[1:]])
-    assert site.fault().endswith("a row of changes was altered: the seal does not match")
+    assert site.fault().endswith("a row of changes was altered: the rows' checksum does not match")
 
 
 def test_an_output_is_checked_even_if_its_source_has_gone(site):

@@ -155,17 +155,15 @@ def test_json_of_a_result_is_strict_and_reversible():
 
 def test_writing_loads_no_query_engine(tmp_path):
     script = f"""
-import sys, types
-# pyarrow loads pandas wherever it is installed, and graphwright does not install it.
-def find_spec(name, *_):
-    if name == "pandas":
-        raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, types.SimpleNamespace(find_spec=find_spec))
+import sys
 from graphwright.audit.log import AuditLog, Change, Result
 log, result = AuditLog({str(tmp_path)!r}), Result(run_id="r", model="m", status="published")
 print("pyarrow" in sys.modules)
+from graphwright.audit.no_pandas import start_arrow_without_pandas
+start_arrow_without_pandas()
 log.write_changes(result, [Change(rewrite="a", rewrite_version="1", action="added", reason="")])
 log.write_result(log.commit(result, 1, "state"))
-print(sorted({{"duckdb", "pyarrow.dataset", "pyarrow.compute"}} & set(sys.modules)))
+print(sorted({{"duckdb", "pyarrow.dataset", "pyarrow.compute", "pandas"}} & set(sys.modules)))
+import pandas
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n[]\n"

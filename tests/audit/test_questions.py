@@ -112,6 +112,17 @@ def test_show_as_a_table_has_the_history_and_the_values(fleet):
     assert "freeze modified is_training Placeholder Const bool[] false The recipe sets it." in lines
 
 
+def test_a_long_show_starts_with_totals_and_cuts_wide_values(tmp_path):
+    weights = [f"weight_{number}" for number in range(300)]
+    call = change("call", op_before="PartitionedCall", inputs_before=weights, fields=["input"])
+    log = AuditLog(str(tmp_path))
+    record(log, "m", [call, *(change(name, rewrite="fold", action="removed") for name in weights)])
+    lines = [" ".join(line.split()) for line in audit(log, "show", "m").stdout.splitlines()]
+    assert lines.index("fold removed 300") < lines.index("fold removed weight_0 Why.")
+    assert max(map(len, lines)) < 120
+    assert audit_json(log, "show", "m")[0]["inputs_before"] == weights
+
+
 def test_show_takes_a_folder_of_versions(fleet):
     assert {row["model"] for row in audit_json(fleet, "show", "kws")} == {
         "kws/1",

@@ -108,4 +108,4 @@ def test_a_parquet_file_of_another_kind_is_named(log):
     stray = shutil.copy(path, path.with_name("other.parquet"))
     rewrite_file(stray, lambda table: table.select(["node"]))
     for command in COMMANDS:
-        assert f"{stray} is no part of an audit log" in audit(log, *command, status=1).stderr
+        assert f"{stray} is not part of an audit log" in audit(log, *command, status=1).stderr

@@ -223,7 +223,7 @@ def test_a_keras_model_saved_without_export_keeps_its_weights(tmp_path, more):
     done = rewritten(tmp_path, Freeze(values={"gain": 2}), *more)
     assert_serves(done.folder, {"y": model(X) * 2}, x=X)
     found = verdict_on(done)
-    assert (found.kind, "stand-ins" in found.detail) == ("equivalent", False)
+    assert (found.kind, "No checkpoint holds" in found.detail) == ("equivalent", False)
 
 
 def test_a_stateful_layer_keeps_its_state_and_no_weights(tmp_path):

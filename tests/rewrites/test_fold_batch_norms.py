@@ -95,7 +95,10 @@ def fake_quantised(x):
         (lambda x: fused(tf.nn.relu(conv(x))), "no convolution or dense layer"),
         (lambda x: fused(y := conv(x)) + y, "no convolution or dense layer"),
         (lambda x: tf.nn.relu(conv(x)) * numbers(4) + numbers(4), "no convolution or dense layer"),
-        (lambda x: tf.reshape(conv(x), [9, 2, 2]) * numbers(2) + numbers(2), "channel for channel"),
+        (
+            lambda x: tf.reshape(conv(x), [9, 2, 2]) * numbers(2) + numbers(2),
+            "with the same channels",
+        ),
         (lambda x: tf.transpose(conv(x), [0, 3, 1, 2]) * numbers(3) + numbers(3), "for channel"),
         (
             lambda x: tf.nn.batch_normalization(

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from contextlib import closing
 
 import ml_dtypes
@@ -55,6 +57,13 @@ def test_arrays_come_back_as_they_were(array):
     back = plain.loads(plain.dumps(array))
     assert (type(back), back.dtype, back.shape) == (type(array), array.dtype, array.shape)
     assert np.array_equal(back, array)
+
+
+def test_a_bfloat16_answer_reaches_a_parent_that_has_not_met_the_type():
+    script = "import sys; from graphwright.runtime.plain import loads; "
+    script += "print(loads(sys.stdin.buffer.read()).dtype)"
+    answer = plain.dumps(np.array([1.5], ml_dtypes.bfloat16))
+    assert subprocess.check_output([sys.executable, "-c", script], input=answer) == b"bfloat16\n"
 
 
 def test_records_and_errors_come_back_as_they_were():

@@ -29,7 +29,7 @@ def has_ended(pid):
     return True
 
 
-def die():
+def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 

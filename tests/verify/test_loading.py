@@ -11,6 +11,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from graphwright.rewrites.const_import import ConstImport
 from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
 from graphwright.rewrites.prune.rewrite import Prune
+from support import processes
 from support.graphs import const, node, rewritten, v1
 from support.keras_models import INFERENCE, as_object, drawn, exported, in_session
 from support.saved import save_v1
@@ -83,6 +84,13 @@ def test_what_the_outputs_do_not_depend_on_can_still_break_a_consumer(
     found = verdict(model, altered(model, tmp_path / "output", change))
     assert found.kind == "different"
     assert detail in found.detail
+
+
+def test_a_crash_while_the_loaders_run_together_is_nobodys_fault(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphwright.verify.loading.load.load_together", processes.die)
+    assert "and with tf.saved_model.load" in verdict_on(rewritten(model, Prune())).detail
+    broken = verdict(model, altered(model, tmp_path / "output", swap_kernels("__call")))
+    assert "the output's endpoint 'serve' differs" in broken.detail
 
 
 def test_nothing_is_owed_to_a_loader_that_refuses_the_source(model, tmp_path):

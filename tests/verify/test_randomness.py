@@ -42,7 +42,7 @@ def conditional(functional):
 def test_a_random_source_is_unverified(build):
     found = self_verdict(traced(lambda: tf.identity(build(), "y")), outputs=["y"])
     assert found.kind == "unverified"
-    assert found.detail.startswith("The source does not agree with itself on a second run, at 'y'.")
+    assert found.detail.startswith("The source is random: two runs on one input differ at 'y'.")
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,9 @@ def _check_bcq(graph: Prepared, path: Path) -> None:
         (leading | trailing).items(), found, strict=True
     ):
         if name != their_name or theirs is None or theirs.tobytes() != value.tobytes():
-            raise ConversionError(f"the BCQ tensor {name!r} is not in its place in the file")
+            raise ConversionError(
+                f"the BCQ tensor {name!r} is not at the output position that ONE expects"
+            )
     if lost := file.lacking(weights):
         raise ConversionError(
             f"the converter changed the BCQ weights {lost[0]!r}, which ONE matches by exact value"

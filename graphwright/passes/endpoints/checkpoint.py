@@ -63,9 +63,9 @@ def renew_saver(
         if all(each.key in keys for each in stored)
     }
     state |= {nodes[at]: [key] for at, key in objects.variable_keys().items() if at in nodes}
-    editor.set_part("saver_def", None, "It does not restore just the variables that are used.")
+    editor.set_part("saver_def", None, "It is replaced by a saver of the variables that are left.")
     roots = sorted({*context.protected(), *nodes.values()})
-    sweep_main(editor, roots, "It served the saver, which is written again.")
+    sweep_main(editor, roots, "It was part of the old saver.")
     sweep_library(editor)
     if state := {name: each for name, each in state.items() if name in main}:
         _add_saver(editor, state)

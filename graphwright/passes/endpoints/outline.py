@@ -112,7 +112,7 @@ def _outline(
     nodes = [node for node in nodes if node.name not in bound]
     for node in nodes:
         if node.op in VARIABLE_OPS or node.op == "Placeholder" or "HashTable" in node.op:
-            raise ModelError(f"no object stands for the {node.op} {node.name!r}, which it needs")
+            raise ModelError(f"it needs the {node.op} {node.name!r}, which the object graph lacks")
     name = trace
     while name in main.functions:
         name += "_1"  # The fingerprint needs a trace's name to end in a number.

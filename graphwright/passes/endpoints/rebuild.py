@@ -118,7 +118,7 @@ class _Rebuild:
         """Change the trace as the rewrites have changed its signature."""
         before = self.source.signatures[route.signature]
         if (after := entry_points(self.graph).get(route.signature)) is None:
-            raise ModelError(f"the signature {route.signature!r}, which it repeats, is gone")
+            raise ModelError(f"it only calls the signature {route.signature!r}, which is gone")
         renamed = {Edge.parse(a): Edge.parse(b) for a, b in self.context.intent.renamed.items()}
         saved = self.message.concrete_functions[trace]
         edges = {"inputs": route.inputs, "outputs": route.outputs}
@@ -171,7 +171,7 @@ class _Rebuild:
                 callee.allowed_positional_arguments = len(names) * is_positional
             elif len(callee.concrete_functions) > 1:
                 if gone:
-                    raise ModelError("its other traces still take the argument that it has lost")
+                    raise ModelError("it has lost an argument that its other traces still take")
                 continue
             structures.follow_parameters(callee.function_spec, gone, keys, arguments)
 

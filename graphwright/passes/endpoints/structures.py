@@ -93,7 +93,7 @@ def follow(
     order = []
     for spec in tensor_specs(value):
         if (slot := new[at := int(spec.name)]) is None:
-            raise ModelError("its signature has lost a tensor that it cannot do without")
+            raise ModelError("its signature has lost a tensor that it needs")
         spec.name, spec.dtype = slot.key if names[at] == old[at].key else names[at], slot.dtype
         if slot.dims != old[at].dims or at >= len(edges):
             write_shape(spec.shape, slot.dims)

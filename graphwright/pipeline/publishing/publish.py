@@ -48,7 +48,7 @@ class Publication:
             (self._shared if is_shared(name) else self._own)[key] = path
         places = {*own_files(place.output, Paths(self._own)), *place.output.along}
         for key in (self._own | self._shared).keys() - places:
-            raise ModelError(f"its output at {place.output.model} has no place for {key}")
+            raise ModelError(f"{key} cannot be part of its output at {place.output.model}")
         for key in self._own.keys() & self._shared.keys():
             raise ModelError(f"{key} is part of its output, so `carry` must not match it")
 
@@ -97,7 +97,9 @@ class Publication:
             committed = self._audit.commit(result, place.generation, state)
         except StorageError as error:
             if place.output.main in self._existing or not self._own:
-                raise StorageError(f"{error}; the output was changed, and is whole") from error
+                raise StorageError(
+                    f"{error}; the new output is already in place, and complete"
+                ) from error
             with suppress(GraphwrightError):
                 self._store.delete([place.output.main, *self._own])
             raise

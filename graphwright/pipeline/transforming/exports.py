@@ -81,7 +81,10 @@ def placed(rows: list[Export], folder_uri: str | None) -> list[Export]:
     recorded = []
     for row in (each.copy() for each in rows):
         if row["files"] and folder_uri is None:
-            row["status"], row["error"] = "rejected", "it is sound, but its model is rejected"
+            row["status"], row["error"] = (
+                "rejected",
+                "it passed its own check, but its model is rejected",
+            )
         elif row["files"]:
             row["uri"] = f"{(folder_uri or '').rstrip('/')}/{row['files'][0]}"
         recorded.append(row)

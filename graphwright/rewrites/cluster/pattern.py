@@ -46,7 +46,7 @@ class Pattern(Planner):
                 yield found
                 continue
             if unknown := [name for name in found.members if name not in site.body]:
-                raise ModelError(f"pattern {self.name} matched {unknown[0]!r}, which is no node")
+                raise ModelError(f"pattern {self.name} matched {unknown[0]!r}, which is not a node")
             try:
                 yield _fusion(site, found)
             except UnfitError as error:

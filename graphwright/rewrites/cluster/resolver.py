@@ -15,7 +15,7 @@ from graphwright.rewrites.cluster.fused_rules import plan_rule
 from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError
 from graphwright.rewrites.cluster.site import Site
 
-_CYCLE = "A path leaves it and comes back, so as one node it would be on a cycle."
+_CYCLE = "A path leaves the cluster and comes back, so fusing it would make a cycle."
 
 
 @dataclass

@@ -41,7 +41,7 @@ class Splice:
             self._add_fused(fusion, name)
             for node in stand_ins:
                 self._reused.add(node.name)
-                editor.replace(body, node, f"The name stays fetchable beside {name!r}.")
+                editor.replace(body, node, f"It keeps this name for an output of {name!r}.")
             self._moves |= {edge: Edge(name, port) for port, edge in enumerate(fusion.outputs)}
             self._moves |= {
                 edge: Edge(name, CONTROL) for edge in leaving[fusion] if edge.is_control
@@ -78,7 +78,7 @@ class Splice:
     def _add_fused(self, fusion: Fusion, name: str) -> None:
         editor, body = self._editor, self._body
         place = fusion.outputs[0].node if fusion.outputs else next(iter(fusion.members))
-        reason = f"It stands for the {len(fusion.members)} nodes of one {fusion.op} cluster."
+        reason = f"It replaces the {len(fusion.members)} nodes of one {fusion.op} cluster."
         op = fusion.op
         if not self._site.bare and (definition := fusion.definition):
             op = definition.name
@@ -106,7 +106,7 @@ class Splice:
             name = weight.name if takes_over else body.unique_name(weight.name)
             controls = [str(self._moves.get(edge, edge)) for edge in weight.controls]
             node = Node.constant(name, weight.tensor, controls, body[weight.origins[0]].device)
-            reason = "It is one whole weight, laid out as the fused op reads it."
+            reason = "It holds the weights in the layout that the fused op reads."
             if takes_over:
                 self._reused.add(name)
                 editor.replace(body, node, reason, origins=weight.origins)

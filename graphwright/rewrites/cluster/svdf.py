@@ -53,7 +53,7 @@ class Svdf(Planner):
             explained |= {cell.scope, *map(_weight_scope, cell.feature.origins)}
             try:
                 if stray := strays.get(cell.scope):
-                    raise UnfitError(f"Its node {stray.name!r} ({stray.op}) is no part of a cell.")
+                    raise UnfitError(f"Its node {stray.name!r} ({stray.op}) is not part of a cell.")
                 yield builder.fusion(cell)
             except UnfitError as error:
                 yield Refusal(cell.scope or cell.output.node, str(error))

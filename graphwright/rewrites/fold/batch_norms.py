@@ -36,7 +36,7 @@ from graphwright.rewrites.fold.weights import (
     weights_of,
 )
 
-_NO_LAYER = "no convolution or dense layer feeds it alone, channel for channel"
+_NO_LAYER = "it is not the only reader of a convolution or dense layer with the same channels"
 _VARIABLES = "its statistics are not constants; `freeze_variables` makes them so"
 _ARGUMENTS = (
     "its weights are passed into its function, as they are when another signature or endpoint "

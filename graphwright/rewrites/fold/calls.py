@@ -70,11 +70,11 @@ class Inliner:
             return "its function is not in the library"
         function = found[0].function
         if is_marked(function):
-            return "its function is marked for XLA or for a converter to take whole"
+            return "its function is marked as one unit for XLA or for a converter"
         if self._keeps_objects and (body.name is None or only_forwards(body)):
             return "`tf.saved_model.load` reaches a TF2 model's network through its functions"
         if work.has_dataflow_control:
-            return "a constant of its function would escape the Switch nodes or the loop around it"
+            return "a constant of its function would end up outside the call's branch or loop"
         if not can_inline(self.library, function):
             return "its function is generic or recursive, or has Switch nodes or unknown ops"
         is_shared = self.library.use_count(function) > 1

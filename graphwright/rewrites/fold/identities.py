@@ -50,6 +50,6 @@ def drop_idle_controls(work: Workspace) -> None:
     waited_for = [edge for node in body for edge in body.controls(node) if edge.node in idle] + [
         Edge(name, CONTROL) for name in sorted(body.returned() & idle)
     ]
-    reason = "A control edge from a constant orders nothing."
+    reason = "A control edge from a constant has no effect."
     work.editor.rewire(body, dict.fromkeys(waited_for), reason)
     work.remove_unused((edge.node for edge in waited_for), reason)

@@ -85,7 +85,7 @@ def freeze_placeholders(
     drop_from_signatures(editor, "inputs", tensors, "A frozen input is no longer fed.")
     if suffix:
         renamed = {node.name: node.name + suffix for node in placeholders}
-        take_over(editor, renamed, "A frozen input has taken the suffix.")
+        take_over(editor, renamed, "A frozen input is renamed with the recipe's suffix.")
         context.intent.renamed.update(renamed)
     editor.forget_shapes(body, reshaped, "A frozen input may have made its recorded shape stale.")
 

@@ -39,7 +39,7 @@ def tensor_for(
 ) -> Tensor:
     """Raises ValueError unless the value suits a placeholder of this dtype and shape."""
     if dtype.kind == "opaque":
-        raise ValueError(f"a {dtype} has no value that can be written down")
+        raise ValueError(f"a {dtype} tensor cannot be given a value")
     if target.dtype not in (None, dtype):
         raise ValueError(f"the stated type is {target.dtype}")
     if target.shape is not None:
@@ -101,7 +101,9 @@ def _filled(scalar: Array, dtype: DType, dims: tuple[int, ...]) -> Tensor:
 def _solved(dims: tuple[int, ...], array: Array) -> tuple[int, ...]:
     unknown, known = dims.count(-1), math.prod(dim for dim in dims if dim != -1)
     if unknown > 1 or (unknown and not known):
-        raise ValueError("its unknown dims cannot be solved; state the shape, as in name[2,3]")
+        raise ValueError(
+            "its unknown dims do not follow from the value; state the shape, as in name[2,3]"
+        )
     if array.size % known if unknown else array.size != known:
         needed = f"a multiple of {known}" if unknown else known
         stated = " and a stated shape" if unknown else ""

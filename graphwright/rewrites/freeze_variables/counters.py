@@ -23,7 +23,7 @@ def remove_counters(
         name: each for name, each in closed.items() if each and shared.isdisjoint(uses[name])
     }
     for name, bodies in counters.items():
-        reason = f"It serves the variable {name!r}, whose value reaches no output."
+        reason = f"It only uses the variable {name!r}, which no output depends on."
         for body, names in bodies.items():
             doomed = [node.name for node in body if node.name in names]
             waits = dict.fromkeys(Edge(each, CONTROL) for each in doomed)

@@ -84,7 +84,7 @@ class FreezeVariables(Rewrite):
 
 def _sweep(context: Context, unrelated: list[str]) -> None:
     roots = [*sorted(context.protected()), *unrelated]
-    sweep_main(context.editor, roots, "It served variables, and the outputs do not need it.")
+    sweep_main(context.editor, roots, "Only variables used it, and the outputs do not need it.")
     sweep_library(context.editor)
 
 

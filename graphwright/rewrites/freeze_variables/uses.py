@@ -96,7 +96,7 @@ def uses_of(
                         )
                     if node.op in WHILE_OPS:
                         if not is_loop_invariant(body, node, at):
-                            return HandleUses([], f"the loop {node.name!r} swaps it for another")
+                            return HandleUses([], f"the loop {node.name!r} replaces its handle")
                     elif inner in returned_values(function):
                         return HandleUses([], f"function {function.name!r} returns it")
                     pending.append((function, inner))

@@ -9,7 +9,7 @@ from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.passes.rewrite import Context
 
 SIDES = ("inputs", "outputs")
-NOT_A_PLACEHOLDER = "is fed but is no placeholder; name it in `inputs`, and put prune first"
+NOT_A_PLACEHOLDER = "is fed but is not a placeholder; name it in `inputs`, and put prune first"
 
 
 class InterfaceTensor(NamedTuple):

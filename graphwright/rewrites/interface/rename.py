@@ -115,7 +115,7 @@ def _rename_nodes(context: Context, nodes: dict[Edge, str]) -> None:
     for edge, new in nodes.items():
         if edge.node not in whole:
             if (dtype := main.dtype(edge)) is None:
-                raise ModelError(f"rename: {str(edge)!r} is no tensor of a known type")
+                raise ModelError(f"rename: {str(edge)!r} is not a tensor of a known type")
             identity = Node.build(new, "Identity", [str(edge)], {"T": dtype})
             editor.add(main, identity, _REASON, origins=[edge.node])
     move_tensors(editor, {e: Edge(new) for e, new in nodes.items() if e.node not in whole}, _REASON)

@@ -60,7 +60,7 @@ def settle_idle_draws(work: Workspace) -> None:
     if not draws:
         return
     values = work.facts().values
-    reason = "Its numbers only make a dropout mask of all ones, so zeros do as well."
+    reason = "Its dropout keeps every value, so zeros replace these random numbers."
     for draw in [each for each in draws if is_idle(values, each, work.protected)]:
         shape, dtype = body.data(draw)[0], draw.get_type("dtype")
         waits = body.spell_all(waiting_for(editor, body, shape))

@@ -62,7 +62,7 @@ def _shortcuts(
                 waits = Edge(data[1].node, CONTROL)
                 resolved = data[1].node in shortcuts
                 controls += [waits] if resolved else waiting_for(editor, body, data[1])
-            reason = f"It has one way to go, because {why[name]}."
+            reason = f"It always takes the same branch, because {why[name]}."
             shortcuts[name] = Shortcut(data[0], controls, reason, dead.taken[name])
         elif node.op in MERGE_OPS and any(map(dead.killer, data)):
             live = [at for at, edge in enumerate(data) if not dead.killer(edge)]

@@ -60,7 +60,9 @@ def split_samples(arrays: dict[str, Array], inputs: Sequence[InputSpec]) -> list
     counts = {len(rows) for rows in columns.values()}
     if len(counts - {1}) > 1 or 0 in counts:
         sizes = ", ".join(f"{len(rows)} for {name!r}" for name, rows in columns.items())
-        raise UnverifiedError(f"verify.samples has no one number of samples: {sizes}.")
+        raise UnverifiedError(
+            f"The arrays in verify.samples hold different numbers of samples: {sizes}."
+        )
     return [
         {name: rows[index % len(rows)] for name, rows in columns.items()}
         for index in range(max(counts, default=0))

@@ -1,7 +1,7 @@
 """Holds a written SavedModel to what each real loader does with its source."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from graphwright.verify.compare import Tolerances
 from graphwright.verify.entries import EntryPoint, Side
 from graphwright.verify.limits import Limits
 from graphwright.verify.loading.folder import Folder
+from graphwright.verify.loading.load import Load
 from graphwright.verify.loading.requests import Request, Requests
 from graphwright.verify.loading.vetting import has_safe_signatures, loading_hazard
 from graphwright.verify.running import Call, Runs
@@ -40,39 +41,6 @@ def check_loading(
     return f"It loads with {' and with '.join(loaders)}." if loaders else None
 
 
-class _Run:
-    """What one loader makes of one side. It is loaded only when that is first asked."""
-
-    def __init__(
-        self,
-        folder: Callable[[], Folder | str],
-        loader: Callable[..., list[Outcome]],
-        calls: dict[int, Any],
-    ) -> None:
-        self._folder, self._loader = folder, loader
-        self._calls = {at: call for at, call in calls.items() if call is not None}
-
-    @cached_property
-    def _found(self) -> dict[int, Outcome] | str:
-        if isinstance(folder := self._folder(), str):
-            return folder
-        found = folder.try_loader(self._loader, list(self._calls.values()))
-        return found if isinstance(found, str) else dict(zip(self._calls, found, strict=True))
-
-    @property
-    def failure(self) -> str | None:
-        return self._found if isinstance(self._found, str) else None
-
-    def outcome(self, request: Request) -> Outcome | None:
-        if id(request) not in self._calls or isinstance(self._found, str):
-            return None
-        return self._found[id(request)]
-
-    def values(self, request: Request) -> list[Array] | None:
-        outcome = self.outcome(request)
-        return None if isinstance(outcome, RunError) else outcome
-
-
 class _Check:
     def __init__(
         self, source: Side, output: Side, requests: Sequence[Request], limits: Limits, scratch: Path
@@ -84,20 +52,24 @@ class _Check:
         # The recipe names a tensor inside a function, which no loader of the source can feed.
         self._is_opened = source.graph not in source.model.graphs
         self._may_call = [has_safe_signatures(side.graph) for side in self._sides]
-        self._runs = {
-            name: [
-                _Run(
-                    lambda at=at: self._folder(at),  # type: ignore[misc]
-                    loader,
-                    {id(each): getattr(each, calls)[at] for each in requests if self._may_call[at]},
-                )
-                for at in (0, 1)
-            ]
-            for name, loader, calls in (
-                (_SESSION, call_in_session, "in_session"),
-                (_OBJECT, call_as_object, "as_object"),
-            )
+        self._loads = {
+            _SESSION: self._both(call_in_session, lambda request: request.in_session),
+            _OBJECT: self._both(call_as_object, lambda request: request.as_object),
         }
+
+    def _both(
+        self, loader: Callable[..., list[Outcome]], calls: Callable[[Request], Sequence[Any]]
+    ) -> list[Load]:
+        """The source's load and the output's."""
+        return [
+            Load(
+                partial(self._folder, at),
+                loader,
+                {each: calls(each)[at] for each in self._requests if self._may_call[at]},
+                self._limits,
+            )
+            for at in (0, 1)
+        ]
 
     def _folder(self, at: int) -> Folder | str:
         """Or why no loader may be given that side."""
@@ -105,7 +77,7 @@ class _Check:
             side = self._sides[at]
             hazard = "is no SavedModel" if self._is_converted and not at else None
             hazard = hazard or loading_hazard(side.graph)
-            self._folders[at] = hazard or Folder(side, self._scratch / str(at), self._limits)
+            self._folders[at] = hazard or Folder(side, self._scratch / str(at))
         return self._folders[at]
 
     def run(self) -> list[str]:
@@ -114,16 +86,20 @@ class _Check:
             if isinstance(self._folder(0), str):
                 raise UnverifiedError(f"The output was not loaded, as its loader {hazard}.")
             raise DifferenceError(f"The output's loader {hazard}, and the source's would not.")
-        for name, (ours, theirs) in self._runs.items():
+        # The source's object is the slowest to load, and is needed only to explain a fault.
+        in_session = self._loads[_SESSION][0]
+        needed = [theirs for _, theirs in self._loads.values()]
+        Load.ahead([*needed, in_session] if in_session.is_asked else needed, self._limits)
+        for name, (ours, theirs) in self._loads.items():
             # A GraphDef has no loader but a session.
             is_owed = self._is_converted and name == _SESSION
             if theirs.failure is None:
                 self._compare(name, ours, theirs, is_owed)
             elif is_owed or ours.failure is None:
                 raise DifferenceError(f"The output does not load with {name}: {theirs.failure}.")
-        return [name for name, (_, theirs) in self._runs.items() if theirs.failure is None]
+        return [name for name, (_, theirs) in self._loads.items() if theirs.failure is None]
 
-    def _compare(self, loader: str, ours: _Run, theirs: _Run, is_owed: bool) -> None:
+    def _compare(self, loader: str, ours: Load, theirs: Load, is_owed: bool) -> None:
         problems: dict[str, list[str | None]] = {}
         for request in self._requests:
             if (outcome := theirs.outcome(request)) is None:
@@ -150,12 +126,12 @@ class _Check:
         """The source cannot be asked in this way, but it loads, and answers in a session."""
         calls = request.as_object if loader == _OBJECT else request.in_session
         is_unasked = calls[0] is None or self._is_opened
-        return is_unasked and self._runs[loader][0].failure is None and self._from_session(request)
+        return is_unasked and self._loads[loader][0].failure is None and self._from_session(request)
 
     def _from_session(self, request: Request) -> bool:
         while request.repeats:
             request = request.repeats[0]
-        return self._is_opened or self._runs[_SESSION][0].values(request) is not None
+        return self._is_opened or self._loads[_SESSION][0].values(request) is not None
 
     def _expected(self, request: Request) -> Sequence[Array | None] | None:
         """The source's answer from the first loader that gives one. A session is the quicker."""
@@ -174,7 +150,7 @@ class _Check:
         if example and example.is_lossy:
             yield assembled
             return
-        yield from (ours.values(request) for ours, _ in self._runs.values())
+        yield from (ours.values(request) for ours, _ in self._loads.values())
         is_unasked = isinstance(self._folder(0), str) or not self._may_call[0]
         yield assembled if is_unasked or self._is_opened else None
 

@@ -24,7 +24,7 @@ from graphwright.verify.verdict import DifferenceError
 _Values = dict[Edge, Array]
 
 
-@dataclass
+@dataclass(eq=False)
 class Request:
     """One call, as the source and then the output takes it. None is where it cannot be made.
 

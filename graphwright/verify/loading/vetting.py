@@ -38,7 +38,7 @@ def _hazards(graph: Graph) -> Iterator[str]:
         if each.filename.startswith("/") or ".." in each.filename.split("/"):
             yield f"would read {each.filename!r}, outside the model's folder"
     if len(callees_first(graph)) < len(graph.functions):
-        yield "has a recursive function, which cannot be vetted"
+        yield "has a recursive function, which cannot be checked for unsafe ops"
     yield from _evaluated_on_import(graph)
     main, saver = CallFrame(graph.main), graph.saver
     if saver:

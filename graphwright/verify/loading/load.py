@@ -1,0 +1,84 @@
+"""What one real loader makes of one side. The side is loaded only when that is first asked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from graphwright.graph.dtypes import Array
+from graphwright.runtime.child import ChildLostError
+from graphwright.runtime.loaders import Outcome, load_together
+from graphwright.runtime.session import RunError
+from graphwright.verify.limits import Limits
+from graphwright.verify.loading.folder import Folder
+from graphwright.verify.loading.requests import Request
+
+# Larger models are loaded one at a time, so that only one is in memory.
+_MOST_BYTES_TOGETHER = 512 << 20
+
+
+class Load:
+    """In place of a folder, `folder` may give why no loader may open that side."""
+
+    def __init__(
+        self,
+        folder: Callable[[], Folder | str],
+        loader: Callable[..., list[Outcome]],
+        calls: Mapping[Request, Any],
+        limits: Limits,
+    ) -> None:
+        self._folder, self._loader, self._limits = folder, loader, limits
+        self._calls = {request: call for request, call in calls.items() if call is not None}
+        self._found: dict[Request, Outcome] | str | None = None
+
+    @staticmethod
+    def ahead(loads: Sequence["Load"], limits: Limits) -> None:
+        """Make these at the same time. Any that meets a fault is left to be made alone."""
+        ready = [(each, folder) for each in loads if isinstance(folder := each._folder(), Folder)]
+        if (size := sum(folder.size for _, folder in ready)) > _MOST_BYTES_TOGETHER or not ready:
+            return
+        with suppress(ChildLostError):
+            found = limits.run(size, load_together, [each._job(folder) for each, folder in ready])
+            for (each, folder), outcomes in zip(ready, found, strict=True):
+                if outcomes is not None:
+                    each._found = each._paired(folder, outcomes)
+
+    @property
+    def is_asked(self) -> bool:
+        return bool(self._calls)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the side does not load."""
+        return found if isinstance(found := self._outcomes(), str) else None
+
+    def outcome(self, request: Request) -> Outcome | None:
+        if request not in self._calls or isinstance(found := self._outcomes(), str):
+            return None
+        return found[request]
+
+    def values(self, request: Request) -> list[Array] | None:
+        outcome = self.outcome(request)
+        return None if isinstance(outcome, RunError) else outcome
+
+    def _outcomes(self) -> dict[Request, Outcome] | str:
+        if self._found is None:
+            self._found = self._alone()
+        return self._found
+
+    def _alone(self) -> dict[Request, Outcome] | str:
+        if isinstance(folder := self._folder(), str):
+            return folder
+        try:
+            return self._paired(folder, self._limits.run(folder.size, self._job(folder)))
+        except RunError as error:
+            return str(error)
+        except ChildLostError as error:
+            return f"the loader {error}"
+
+    def _job(self, folder: Folder) -> Callable[[], list[Outcome]]:
+        return partial(self._loader, folder.path, folder.tags, list(self._calls.values()))
+
+    def _paired(self, folder: Folder, outcomes: list[Outcome]) -> dict[Request, Outcome]:
+        folder.hide_path(outcomes)
+        return dict(zip(self._calls, outcomes, strict=True))
