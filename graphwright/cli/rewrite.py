@@ -1,5 +1,6 @@
 """`graphwright rewrite`: one model, with no Prefect."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,6 +43,10 @@ def rewrite(
     Example:
       graphwright rewrite model.pb -o frozen.pb --freeze is_training=false
     """
+    if recipe and os.path.exists(f"{source}/fingerprint.pb"):  # noqa: PTH110  It never raises.
+        from graphwright.runtime.sandbox import warm_up
+
+        warm_up()  # A changed TF2 model is loaded, so TensorFlow may start before these imports.
     from graphwright.cli.terminal import print_json, print_line
     from graphwright.config.recipe import Recipe, load_recipe
     from graphwright.pipeline.one_model import rewrite_model

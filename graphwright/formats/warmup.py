@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphwright.errors import ModelError
+from graphwright.formats.crc import masked_crc
 from graphwright.formats.interface_change import DEFAULT_SIGNATURE, Fate, InterfaceChange, fits
 from graphwright.graph import wire
 from graphwright.graph.attrs import dims_of
@@ -101,11 +102,4 @@ def _records(content: bytes) -> Iterator[bytes]:
 
 def _framed(record: bytes) -> bytes:
     size = struct.pack("<Q", len(record))
-    return size + _checksum(size) + record + _checksum(record)
-
-
-def _checksum(data: bytes) -> bytes:
-    import google_crc32c
-
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return size + masked_crc([size]) + record + masked_crc([record])

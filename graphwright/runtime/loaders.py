@@ -4,6 +4,7 @@ A loader runs the model's own restore and init ops, so the caller must have vett
 """
 
 import gc
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -42,7 +43,7 @@ Outcome = list[Array] | RunError
 
 
 def load_together(loadings: Sequence[Callable[[], list[Outcome]]]) -> list[list[Outcome] | None]:
-    """Each on a thread of its own, since most of the work is Grappler's, outside the GIL.
+    """On a thread for each core, since most of the work is Grappler's, outside the GIL.
 
     One in which anything fails gives None, so that it can be tried alone for the cause.
     """
@@ -54,15 +55,22 @@ def load_together(loadings: Sequence[Callable[[], list[Outcome]]]) -> list[list[
                 return outcomes
         return None
 
-    with ThreadPoolExecutor(len(loadings)) as threads:
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
         return list(threads.map(clean, loadings))
 
 
-def call_in_session(folder: Path, tags: list[str], calls: Sequence[SessionCall]) -> list[Outcome]:
+def call_in_session(
+    folder: Path, tags: list[str], calls: Sequence[SessionCall], *, grappler: bool = True
+) -> list[Outcome]:
     """Through the loader that TF Serving mirrors. Raises RunError if the model does not load."""
     import tensorflow as tf
 
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    if not grappler:
+        options = config.graph_options
+        options.rewrite_options.disable_meta_optimizer = True
+        options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        options.optimizer_options.do_function_inlining = True  # Or each call would run Grappler.
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
         _raising(lambda: tf.compat.v1.saved_model.load(session, tags, str(folder)))
         return [_attempt(session.run, call.fetches, call.feeds) for call in calls]

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from graphwright.errors import ModelError
-from graphwright.formats.bundle import require_whole
+from graphwright.formats.bundle import plain_tensors, require_whole
 from graphwright.formats.read import read_model
 from support.graphs import files_of, v1
 from support.saved import save_v1
@@ -56,3 +56,48 @@ def test_an_asset_outside_the_folder_is_refused(whole, tmp_path):
     main.write_bytes(main.read_bytes().replace(b"words.txt", b"../../s.x"))
     with pytest.raises(ModelError, match="outside its own folder"):
         check(main.parent)
+
+
+def test_a_flipped_bit_in_the_index_is_refused(whole, tmp_path):
+    index = shutil.copytree(whole, tmp_path / "model") / "variables/variables.index"
+    index.write_bytes(index.read_bytes().replace(b"Variable", b"Wariable", 1))
+    with pytest.raises(ModelError, match=r"variables\.index is truncated or damaged"):
+        check(tmp_path / "model")
+
+
+def test_plain_tensors_are_what_tensorflow_reads(whole, tmp_path):
+    folder = shutil.copytree(whole, tmp_path / "model")
+    numbers = np.random.default_rng(0).uniform(-100, 100, (3, 5))
+    kinds = [
+        "float32",
+        "float64",
+        "float16",
+        "bfloat16",
+        "int8",
+        "uint16",
+        "int64",
+        "bool",
+        "complex64",
+    ]
+    plain = {kind: tf.cast(numbers, kind) for kind in kinds}
+    plain |= {"scalar": tf.constant(1.5), "empty": tf.zeros([0, 2])}
+    others = {
+        "text": tf.constant([b"a"]),
+        "sliced": tf.ones([2, 2]),
+        "damaged": tf.constant([7.25]),
+    }
+    saved, prefix = plain | others, str(folder / "variables/variables")
+    slices = ["4 2 0,2:-" if key == "sliced" else "" for key in saved]
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=[*saved], shape_and_slices=slices, tensors=[*saved.values()]
+    )
+    content = (folder / SHARD).read_bytes()
+    (folder / SHARD).write_bytes(content.replace(np.float32(7.25).tobytes(), bytes(4)))
+
+    found, reader = (
+        plain_tensors(read_model(files_of(folder)), saved),
+        tf.train.load_checkpoint(prefix),
+    )
+    assert found.keys() == plain.keys()
+    for key, tensor in found.items():
+        np.testing.assert_array_equal(tensor.array(), reader.get_tensor(key), strict=True)

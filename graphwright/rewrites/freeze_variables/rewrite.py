@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import ClassVar
 
 from graphwright.errors import ModelError
+from graphwright.formats.bundle import plain_tensors
 from graphwright.formats.read import MAX_GRAPH_BYTES
 from graphwright.graph.interface import (
     fetched_nodes,
@@ -14,11 +15,11 @@ from graphwright.graph.interface import (
     run_nodes,
     saver_nodes,
 )
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
+from graphwright.graph.variables import VARIABLE_OPS, Stored, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, sinks, upstream
 from graphwright.passes.arguments import drop_unused_arguments
 from graphwright.passes.library import Library
@@ -63,7 +64,7 @@ class FreezeVariables(Rewrite):
         stored = stored_variables(context.source.graphs[context.source_index])
         frozen = _choose(context, [node for node in variables if node.name in live], live, stored)
         _check_size(graph, frozen)
-        values = read_variables(context.model, stored, [node.name for node in frozen])
+        values = _values(context.model, stored, [node.name for node in frozen])
         restored = upstream(graph.main, saver_nodes(graph)[-1:])
         keeps_saver = any(
             name in live and name not in values and (node.op in VARIABLE_OPS or "Table" in node.op)
@@ -95,6 +96,17 @@ def _release_private_traces(context: Context) -> None:
         nodes = (main.nodes.get(str(each)) for each in call.captures)
         if call.role == "private" and any(n is None or n.op in VARIABLE_OPS for n in nodes):
             del calls[trace]
+
+
+def _values(model: Model, stored: Mapping[str, Stored], names: list[str]) -> dict[str, Tensor]:
+    """Verification reads them all with TensorFlow, and so checks this quicker reading."""
+    keys = {
+        name: stored[name].key for name in names if name in stored and not stored[name].slice_spec
+    }
+    plain = plain_tensors(model, set(keys.values()))
+    found = {name: plain[key] for name, key in keys.items() if key in plain}
+    found |= read_variables(model, stored, (name for name in names if name not in found))
+    return {name: found[name] for name in names}
 
 
 def _live(context: Context) -> dict[str, Node]:

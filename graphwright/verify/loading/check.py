@@ -56,6 +56,10 @@ class _Check:
             _SESSION: self._both(call_in_session, lambda request: request.in_session),
             _OBJECT: self._both(call_as_object, lambda request: request.as_object),
         }
+        # The source's answers, in a third of the time. Its other loads only explain a fault.
+        self._reference, _ = self._both(
+            partial(call_in_session, grappler=False), lambda request: request.in_session
+        )
 
     def _both(
         self, loader: Callable[..., list[Outcome]], calls: Callable[[Request], Sequence[Any]]
@@ -86,10 +90,8 @@ class _Check:
             if isinstance(self._folder(0), str):
                 raise UnverifiedError(f"The output was not loaded, as its loader {hazard}.")
             raise DifferenceError(f"The output's loader {hazard}, and the source's would not.")
-        # The source's object is the slowest to load, and is needed only to explain a fault.
-        in_session = self._loads[_SESSION][0]
-        needed = [theirs for _, theirs in self._loads.values()]
-        Load.ahead([*needed, in_session] if in_session.is_asked else needed, self._limits)
+        needed = [self._loads[name][1] for name in (_OBJECT, _SESSION)]  # The slowest first.
+        Load.ahead([*needed, self._reference] if self._reference.is_asked else needed, self._limits)
         for name, (ours, theirs) in self._loads.items():
             # A GraphDef has no loader but a session.
             is_owed = self._is_converted and name == _SESSION
@@ -111,7 +113,7 @@ class _Check:
                 problem = f"fails: {outcome}" if is_new else None
             else:
                 problem = _gap(request, self._expected(request), outcome)
-                if problem and (own := ours.values(request)) is not None:
+                if problem and (own := ours.answer(request)) is not None:
                     problem = _gap(request, own, outcome)
             problems.setdefault(request.subject, []).append(problem)
         for subject, found in problems.items():
@@ -134,7 +136,7 @@ class _Check:
         return self._is_opened or self._loads[_SESSION][0].values(request) is not None
 
     def _expected(self, request: Request) -> Sequence[Array | None] | None:
-        """The source's answer from the first loader that gives one. A session is the quicker."""
+        """The source's answer from the first loader that gives one."""
         return next(filter(None, self._answers(request)), None)
 
     def _answers(self, request: Request) -> Iterator[Sequence[Array | None] | None]:
@@ -150,6 +152,7 @@ class _Check:
         if example and example.is_lossy:
             yield assembled
             return
+        yield self._reference.values(request)
         yield from (ours.values(request) for ours, _ in self._loads.values())
         is_unasked = isinstance(self._folder(0), str) or not self._may_call[0]
         yield assembled if is_unasked or self._is_opened else None

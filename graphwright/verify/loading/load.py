@@ -61,6 +61,13 @@ class Load:
         outcome = self.outcome(request)
         return None if isinstance(outcome, RunError) else outcome
 
+    def answer(self, request: Request) -> list[Array] | None:
+        """Its values, or else those of the request that it repeats."""
+        if (found := self.values(request)) is not None or not request.repeats:
+            return found
+        whole = self.answer(request.repeats[0])
+        return whole and [whole[at] for at in request.repeats[1]]
+
     def _outcomes(self) -> dict[Request, Outcome] | str:
         if self._found is None:
             self._found = self._alone()
