@@ -15,6 +15,7 @@ NAMES = (
     "keras_cost",
     "keras_fleet",
     "scaling",
+    "growth",
     "transfer",
     "fleet",
     "nights",

@@ -6,8 +6,8 @@ A fused node runs only when all its inputs are live, so it must not join what ru
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphwright.analysis.ops import ENTER_OPS, MERGE_OPS, SWITCH_OPS
-from graphwright.graph.body import Body
+from graphwright.analysis.ops import ENTER_OPS, FLOW_OPS, MERGE_OPS, SWITCH_OPS
+from graphwright.graph.body import Body, producer
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.walks import BACK_EDGE_OPS, topological
 
@@ -55,6 +55,8 @@ class Flow:
 
     def _visit(self, node: Node) -> None:
         body = self._body
+        if node.op not in FLOW_OPS and node.op != "Identity" and self._is_plain(node):
+            return
         data = body.data(node)
         frames, gates = self.of_all(body.edges(node))
         if node.op in MERGE_OPS:
@@ -74,4 +76,9 @@ class Flow:
             self._predicates[node.name] = Edge(node.name)
         elif node.op == "Identity" and data:
             self._forwarded[Edge(node.name)] = self._forwarded.get(data[0], data[0])
-        self._nodes[node.name] = Gates(frames, gates)
+        if frames or gates or node.name in self._predicates:
+            self._nodes[node.name] = Gates(frames, gates)
+
+    def _is_plain(self, node: Node) -> bool:
+        """Most nodes read nothing from a branch or a loop, and need no entry."""
+        return self._nodes.keys().isdisjoint(map(producer, node.inputs))

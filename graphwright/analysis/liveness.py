@@ -2,6 +2,7 @@
 
 from graphwright.analysis.ops import MERGE_OPS, SWITCH_OPS
 from graphwright.analysis.values import Values
+from graphwright.graph.body import producer
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.walks import BACK_EDGE_OPS, topological
 
@@ -19,7 +20,9 @@ class Liveness:
         has_switch = any(node.op in SWITCH_OPS for node in body.nodes.values())
         self.order = topological(body) if has_switch else []
         for node in self.order:
-            edges = body.edges(node) if self.taken or node.op in SWITCH_OPS else []
+            if node.op not in SWITCH_OPS and not self._may_be_dead(node):
+                continue
+            edges = body.edges(node)
             if node.name in values.fed or len(edges) <= (node.op in SWITCH_OPS):
                 continue
             if node.op in MERGE_OPS:
@@ -36,6 +39,11 @@ class Liveness:
         if edge.node in self.taken and edge.port == 1 - self.taken[edge.node]:
             return edge.node
         return self.cause.get(edge.node)
+
+    def _may_be_dead(self, node: Node) -> bool:
+        """A quick test, which most nodes fail."""
+        names = list(map(producer, node.inputs))
+        return not (self.taken.keys().isdisjoint(names) and self.cause.keys().isdisjoint(names))
 
     def _merge(self, node: Node, values: Values) -> None:
         body = values.body

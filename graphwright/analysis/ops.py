@@ -10,7 +10,6 @@ from graphwright.graph.calls import CALL_OPS, CASE_OPS, IF_OPS, called, reachabl
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, op_definition
-from graphwright.graph.walks import upstream
 
 SWITCH_OPS = frozenset({"Switch", "RefSwitch"})
 BRANCHING_OPS = SWITCH_OPS | {"_SwitchN"}
@@ -91,9 +90,9 @@ def writes_table(op: str) -> bool:
     return op.startswith(verbs)
 
 
-def writes_state(graph: Graph, names: Iterable[str]) -> bool:
+def writes_state(graph: Graph, nodes: Iterable[Node]) -> bool:
     """Whether running these nodes of the main graph may change a variable or a table."""
-    ops = {node.op for _, node in with_functions(graph, upstream(graph.main, names).values())}
+    ops = {node.op for _, node in with_functions(graph, nodes)}
     return any(writes_variable(op) or writes_table(op) for op in ops)
 
 

@@ -1,7 +1,7 @@
 """The nodes of a main graph or of one function, in file order, with their edges parsed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class Body:
         self.odd_framing: dict[str, bytes] = {}
         self.span: Blob | None = None  # The function's field in the source, until it changes.
         self._arguments: tuple[Message, list[str]] = None, []
+        self._walks: dict[object, list[Node]] = {}
         self._ahead: dict[str, list[str]] = {}
         self._removed: set[str] = set()
         self._consumers: dict[str, dict[str, bool]] | None = None
@@ -83,7 +84,13 @@ class Body:
         """A snapshot, so the body may be edited meanwhile."""
         if not (self._ahead or self._removed):
             return iter(list(self.nodes.values()))
-        return iter([item for item in self.layout() if isinstance(item, Node)])
+        return iter(self.remembered(_in_file_order))
+
+    def remembered(self, walk: Callable[["Body"], list[Node]]) -> list[Node]:
+        """A copy of what the walk gives, which is worked out again only after an edit."""
+        if walk not in self._walks:
+            self._walks[walk] = walk(self)
+        return list(self._walks[walk])
 
     def layout(self) -> Iterator[Node | Foreign]:
         """Nodes and other fields, in the order in which they are written."""
@@ -163,7 +170,7 @@ class Body:
         return [self.spell(edge) for edge in (*(e for e in edges if not e.is_control), *controls)]
 
     def edges(self, node: Node) -> list[Edge]:
-        return [self.parse(text) for text in node.inputs]
+        return list(map(Edge.parse if self.header is None else self.parse, node.inputs))
 
     def data(self, node: Node) -> list[Edge]:
         if node in self._wide_data:
@@ -191,7 +198,10 @@ class Body:
 
     def consumers(self, name: str) -> list[Node]:
         """The nodes that have a data or control edge from this node or argument."""
-        return [self.nodes[user] for user in self._index().get(name, ())]
+        return [self.nodes[user] for user in self.consumer_names(name)]
+
+    def consumer_names(self, name: str) -> Collection[str]:
+        return self._index().get(name, ())
 
     def readers(self, name: str) -> list[Node]:
         """The consumers that have a data edge from it."""
@@ -222,6 +232,7 @@ class Body:
             _add_consumers(self._consumers, [node] if node else [])
         if self.header is not None:  # In a function, an edge's port depends on its producer.
             self._wide_data.clear()
+        self._walks.clear()
         self.odd_framing.pop(name, None)
         self.span = None
         if node is None:
@@ -247,16 +258,22 @@ class Body:
         twin.odd_framing, twin._removed = dict(self.odd_framing), set(self._removed)
         twin._ahead = {name: list(ahead) for name, ahead in self._ahead.items()}
         twin._consumers, twin._unknown_labels, twin._next_suffix = None, {}, {}
-        twin._wide_data = {}
+        twin._wide_data, twin._walks = {}, {}
         return twin
+
+
+def _in_file_order(body: Body) -> list[Node]:
+    return [item for item in body.layout() if isinstance(item, Node)]
 
 
 def _add_consumers(index: dict[str, dict[str, bool]], nodes: Iterable[Node]) -> None:
     """For each producer, its consumers, and whether each has a data edge from it."""
     for node in nodes:
         for text in node.inputs:
-            users = index.setdefault(producer(text), {})
-            users[node.name] = not text.startswith("^") or users.get(node.name, False)
+            if text.startswith("^"):
+                index.setdefault(producer(text), {}).setdefault(node.name, False)
+            else:
+                index.setdefault(text.partition(":")[0], {})[node.name] = True
 
 
 def _outputs_of(definition: Message, node: Node) -> list[Output] | None:

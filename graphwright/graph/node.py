@@ -28,6 +28,8 @@ class Edge(NamedTuple):
         """Read the main graph's spelling: `name`, `name:k` or `^name`."""
         if text.startswith("^"):
             return cls(text[1:], CONTROL)
+        if ":" not in text:
+            return tuple.__new__(cls, (text, 0))  # The usual case, in half the time.
         name, _, port = text.rpartition(":")
         return cls(name, int(port)) if name and port.isascii() and port.isdigit() else cls(text)
 

@@ -29,12 +29,11 @@ def upstream(body: Body, names: Iterable[str], stop: Collection[str] = ()) -> di
 def downstream(body: Body, names: Iterable[str]) -> dict[str, Node]:
     """These nodes and all that need them."""
     found: dict[str, Node] = {}
-    pending = [body[name] for name in names]
+    nodes, pending = body.nodes, list(names)
     while pending:
-        node = pending.pop()
-        if node.name not in found:
-            found[node.name] = node
-            pending += body.consumers(node.name)
+        if (name := pending.pop()) not in found:
+            found[name] = nodes[name]
+            pending += body.consumer_names(name)
     return found
 
 
@@ -43,12 +42,20 @@ def topological(body: Body) -> list[Node]:
 
     Unlike graphlib's, it keeps the file's order where it can, so that edits keep it too.
     """
+    return body.remembered(_topological)
+
+
+def _topological(body: Body) -> list[Node]:
     ordered: list[Node] = []
     done: set[str] = set()
     waiting: dict[str, list[Node]] = {}
     missing: dict[str, int] = {}
     nodes = body.nodes
     for node in body:
+        if done.issuperset(node.inputs) and node.name not in waiting:
+            ordered.append(node)
+            done.add(node.name)
+            continue
         needed = {producer(text) for text in node.inputs if text not in done}
         for name in needed:
             if name in nodes and name not in done and nodes[name].op not in BACK_EDGE_OPS:

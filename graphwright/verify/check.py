@@ -9,8 +9,8 @@ from graphwright.errors import ModelError
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model
 from graphwright.graph.node import Edge
-from graphwright.verify.entries import EntryPoint, Side, pair_entries, source_side
-from graphwright.verify.identity import changed_outputs
+from graphwright.verify.entries import Side, pair_entries, source_side
+from graphwright.verify.identity import changed_nodes, changed_outputs
 from graphwright.verify.loading.need import needs_loading
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict, listed
@@ -64,8 +64,11 @@ def _compare(
             _refuse_new_faults(ours, theirs)
             entries = pair_entries(ours, theirs, claim)
             has_outputs |= bool(entries)
-            changed = entries if force else list(_changed(ours, theirs, entries, claim))
-            work += [(ours, theirs, claim.intent, entry, entries) for entry in changed]
+            for entry in entries:
+                changed = [] if force else changed_nodes(ours, theirs, entry, claim.intent.frozen)
+                if links := entry.outputs if force else changed_outputs(ours, entry, changed):
+                    part = replace(entry, outputs=tuple(links))
+                    work.append((ours, theirs, claim.intent, part, entries, changed))
             if needs_loading(ours, theirs, force=force):
                 loads.append((ours, theirs, claim.intent, entries))
     except ModelError as error:
@@ -87,14 +90,6 @@ def _compare(
     except UnverifiedError as error:
         return verdict if verdict.kind == "unverified" else Verdict("unverified", str(error))
     return replace(verdict, detail=" ".join(filter(None, [verdict.detail, *dict.fromkeys(notes)])))
-
-
-def _changed(
-    source: Side, output: Side, entries: list[EntryPoint], claim: Claim
-) -> Iterator[EntryPoint]:
-    for entry in entries:
-        if links := changed_outputs(source, output, entry, claim.intent.frozen):
-            yield replace(entry, outputs=tuple(links))
 
 
 def _refuse_new_faults(source: Side, output: Side) -> None:

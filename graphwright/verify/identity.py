@@ -15,13 +15,11 @@ from graphwright.verify.cone import Cone, cone_of, initialiser
 from graphwright.verify.entries import EntryPoint, Link, Side
 
 
-def changed_outputs(
-    source: Side, output: Side, entry: EntryPoint, frozen: Iterable[str]
-) -> list[Link]:
-    """The entry's outputs that depend on anything that is not the same on both sides."""
+def changed_outputs(source: Side, entry: EntryPoint, changed: Iterable[str]) -> list[Link]:
+    """The entry's outputs that depend on these nodes, or that are not the same tensors."""
     if any(link.source != link.output for link in entry.inputs):
         return list(entry.outputs)
-    tainted = downstream(source.graph.main, changed_nodes(source, output, entry, frozen))
+    tainted = downstream(source.graph.main, changed)
     return [
         link for link in entry.outputs if link.source.node in tainted or link.source != link.output
     ]

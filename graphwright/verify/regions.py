@@ -13,7 +13,6 @@ from graphwright.graph.body import Body
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.entries import EntryPoint, Link, Side
-from graphwright.verify.identity import changed_nodes
 
 # TensorFlow imports and runs this many nodes in about a second.
 SMALL_GRAPH = 5_000
@@ -22,18 +21,18 @@ _MAX_CUTS = 32
 
 
 def changed_part(
-    source: Side, output: Side, entry: EntryPoint, frozen: Collection[str]
+    source: Side, output: Side, entry: EntryPoint, nodes: Collection[str]
 ) -> EntryPoint | None:
-    """An entry point whose inputs and outputs lie around the change, if that saves much."""
+    """An entry point that lies closely around these changed nodes, if that saves much."""
     ours, theirs = source.graph.main, output.graph.main
     if len(theirs) < SMALL_GRAPH or any(e.source != e.output for e in entry.inputs + entry.outputs):
         return None
     fed = {link.source.node for link in entry.inputs}
     cone = upstream(theirs, (link.output.node for link in entry.outputs), fed)
-    changed = {*changed_nodes(source, output, entry, frozen)}
-    changed |= (
-        cone.keys() - upstream(ours, (link.source.node for link in entry.outputs), fed).keys()
-    )
+    old_cone = upstream(ours, (link.source.node for link in entry.outputs), fed)
+    if not old_cone.keys() >= set(nodes):
+        return None  # One lies behind a fed node, whose other outputs are still computed.
+    changed = {*nodes} | (cone.keys() - old_cone.keys())
     later = downstream(theirs, changed & cone.keys())
     earlier = upstream(theirs, changed & cone.keys(), fed)
     # Inside a branch or a loop a value may be dead, so the part must reach past them all.
@@ -50,8 +49,7 @@ def changed_part(
     leaving = sorted({e for e in (*edges, *(o.output for o in entry.outputs)) if e.node in part})
     if not leaving or any(edge.node not in ours for edge in leaving):
         return None
-    fetched = [link.source.node for link in entry.outputs]
-    if writes_state(source.graph, fetched) or writes_state(output.graph, fetched):
+    if writes_state(source.graph, old_cone.values()) or writes_state(output.graph, cone.values()):
         return None
     cuts = [] if has_flow or len(earlier) < SMALL_GRAPH else _cuts(source, output, leaving, changed)
     if not cuts and len(earlier) > _LARGEST_SHARE * len(cone):

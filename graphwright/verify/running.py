@@ -28,13 +28,17 @@ _ONLY_THE_PART = "Only the part of the graph that changed was run, as the rest i
 
 
 class Call(NamedTuple):
-    """`entry` has the outputs to compare, and `entries` all that the graph has."""
+    """`entry` has the outputs to compare, and `entries` all that the graph has.
+
+    `changed` are the source's nodes that are gone, or not the same, in the output.
+    """
 
     source: Side
     output: Side
     intent: Intent
     entry: EntryPoint
     entries: list[EntryPoint]
+    changed: Sequence[str] = ()
 
 
 class Runs:
@@ -62,7 +66,7 @@ class Runs:
         if self._is_whole or self.has_samples or intent.is_lossy or intent.zeroed:
             return []
         with suppress(DifferenceError, ModelError):
-            if part := changed_part(call.source, call.output, call.entry, intent.frozen):
+            if part := changed_part(call.source, call.output, call.entry, call.changed):
                 found = list(_run(call._replace(entry=part), self.options, {}, set()))
                 if not any(each.doubt for each in found):
                     self.names.update(self.options.feeds)
@@ -95,7 +99,7 @@ def _what_it_runs(call: Call) -> object:
     for side, at in ((call.source, 1), (call.output, 2)):
         main, outputs = side.graph.main, [cast(Edge, link[at]) for link in entry.outputs]
         chain = forwarding_chain(main, outputs)
-        nodes = upstream(main, (edge.node for edge in outputs))
+        nodes = upstream(main, (edge.node for edge in outputs)) if chain else {}
         if not chain or nodes.keys() != {outputs[0].node, *(e.node for e in chain[0].arguments)}:
             return id(call.source.graph), entry
         given: dict[object, object] = {link[at]: link.label for link in entry.inputs}

@@ -89,6 +89,8 @@ def transform(
                 recipe.format,
                 recipe.signatures,
             )
+            if recipe.verify.mode != "off" and any(map(_alters_a_computation, rewritten.changes)):
+                warm_up()
             make_room(rewritten, recipe, output_name)
             outcome.source_outputs = source_outputs(source)
             warn_of_lost_outputs(rewritten, outcome.source_outputs, last_outputs)
@@ -112,6 +114,12 @@ def _will_need_tensorflow(files: ModelFiles, recipe: Recipe) -> bool:
     names = {rewrite.name for rewrite in recipe.rewrites}
     is_tf2 = "fingerprint.pb" in files.side
     return bool(recipe.export or names & {"fold", "freeze_variables"} or (names and is_tf2))
+
+
+def _alters_a_computation(change: Change) -> bool:
+    """Then both graphs will most likely be run."""
+    is_other_op = change.op_before != change.op_after
+    return change.action == "modified" and (is_other_op or "input" in (change.fields or ()))
 
 
 def _judge(

@@ -184,7 +184,7 @@ def _wanted(work: Workspace, foldable: dict[str, Node]) -> set[Edge]:
     body = work.body
     used = [
         edge
-        for node in body
+        for node in {user for name in foldable for user in body.consumers(name)}
         for edge in (body.controls(node) if node.name in foldable else body.edges(node))
     ]
     used += [*body.results(), *map(Edge, work.protected)]

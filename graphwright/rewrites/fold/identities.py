@@ -40,14 +40,14 @@ def _see_through_lists(work: Workspace) -> None:
 def drop_idle_controls(work: Workspace) -> None:
     """Waiting for a constant, such as the read of a frozen variable, orders nothing."""
     body = work.body
-    if not any(node.inputs and node.inputs[-1][0] == "^" for node in body.nodes.values()):
+    if not (waiting := [node for node in body if node.inputs and node.inputs[-1][0] == "^"]):
         return
     idle: set[str] = set()
     for node in topological(body):
         harmless = node.op in ("Const", "NoOp", "Identity") and node.name not in work.opaque
         if harmless and idle.issuperset(map(producer, node.inputs)):
             idle.add(node.name)
-    waited_for = [edge for node in body for edge in body.controls(node) if edge.node in idle] + [
+    waited_for = [edge for node in waiting for edge in body.controls(node) if edge.node in idle] + [
         Edge(name, CONTROL) for name in sorted(body.returned() & idle)
     ]
     reason = "A control edge from a constant has no effect."

@@ -1,9 +1,12 @@
 """Bypasses reshapes, casts and arithmetic that give their input back unchanged."""
 
+from functools import cache, partial
+
 from graphwright.analysis.broadcasting import broadcasts_into
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.gates import Flow
 from graphwright.analysis.ops import ADD_OPS, DIVIDE_OPS
+from graphwright.analysis.shapes import recorded_shape
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.walks import topological
 from graphwright.passes.bypass import Shortcut, take_shortcuts
@@ -23,20 +26,30 @@ _REASON = "It gives its input back unchanged."
 def remove_no_ops(work: Workspace, facts: Facts) -> None:
     body = work.body
     nodes = [node for node in topological(body) if node.op in _OPS and node.name not in work.opaque]
+    nodes = [node for node in nodes if node.op != "Reshape" or not _changes_rank(work, node)]
     facts.infer_shapes(Edge(node.name) for node in nodes if node.op == "Reshape")
-    flow = Flow(body) if nodes and work.has_dataflow_control else None
+    flow = cache(partial(Flow, body))
     shortcuts, inputs = {}, list[str]()
     for node in nodes:
         if (data := body.data(node)) and (kept := _unchanged(work, facts, node, data)):
             others = [edge.node for edge in data if edge != kept and work.constant(edge.node)]
             # A constant's control inputs may be all that ties the node to its branch.
             waits = [e for name in others for e in body.controls(body[name])]
-            waits = [e for e in waits if not (flow and flow.is_implied(e, kept))]
+            waits = [
+                e for e in waits if not (work.has_dataflow_control and flow().is_implied(e, kept))
+            ]
             shortcuts[node.name] = Shortcut(kept, [*body.controls(node), *waits], _REASON)
             inputs += others
     results = {edge.node for edge in body.results()}
     take_shortcuts(work.editor, body, shortcuts, work.protected | results, work.is_inert)
     work.remove_unused(inputs, _REASON)
+
+
+def _changes_rank(work: Workspace, reshape: Node) -> bool:
+    """By the recorded shapes, which spares an inference. A stale one only leaves a Reshape in."""
+    edges = Edge(reshape.name), *work.body.data(reshape)[:1]
+    shapes = (recorded_shape(work.editor.graph, work.body, edge) for edge in edges)
+    return len({len(dims) for dims in shapes if dims is not None}) > 1
 
 
 def _unchanged(work: Workspace, facts: Facts, node: Node, data: list[Edge]) -> Edge | None:

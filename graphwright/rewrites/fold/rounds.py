@@ -52,10 +52,10 @@ def fold_body(work: Workspace, inliner: Inliner, max_growth_bytes: int) -> None:
 def _take_branches(work: Workspace, inliner: Inliner) -> bool:
     """A check of a static shape, for one, leaves a branch that `prune` could not yet decide."""
     body = work.body
-    used = [name for name in body.nodes if body.consumer_count(name)]
+    used = list(filter(body.consumer_names, body.nodes))
     changed = resolve_selects(work) | _drop_true_assertions(work)
-    values = work.facts().values
-    if any(node.op in CONDITIONAL_OPS and values.branch(node) for node in body):
+    facts = work.facts()
+    if any(node.op in CONDITIONAL_OPS and facts.values.branch(node) for node in body):
         changed |= resolve_conditionals(inliner.library, work)
         inliner.sweep()
     with suppress(DeadOutputError):  # Whether that is a fault is for `prune` to say.
@@ -67,9 +67,9 @@ def _take_branches(work: Workspace, inliner: Inliner) -> bool:
 
 
 def _drop_true_assertions(work: Workspace) -> bool:
-    body, values = work.body, work.facts().values
+    body, facts = work.body, work.facts()
     assertions = [node for node in body if node.op == "Assert" and node.name not in work.opaque]
-    true = [node for node in assertions if values.truth(body.data(node)[0])]
+    true = [node for node in assertions if facts.values.truth(body.data(node)[0])]
     for node in true:
         waits = [*body.controls(node), *waiting_for(work.editor, body, body.data(node)[0])]
         idle = Node.build(node.name, "NoOp", body.spell_all(waits), device=node.device)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphwright.analysis.liveness import Liveness
-from graphwright.analysis.ops import MERGE_OPS
+from graphwright.analysis.ops import FLOW_OPS, MERGE_OPS
 from graphwright.analysis.values import Values
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
@@ -52,8 +52,10 @@ def _shortcuts(
 ) -> dict[str, Shortcut]:
     editor, body, shortcuts = work.editor, work.body, dict[str, Shortcut]()
     # Gathered once, because one node may read thousands of Merges.
-    read = {*body.results(), *(edge for node in dead.order for edge in body.data(node))}
-    for name in (node.name for node in dead.order if node.name not in dead.cause):
+    texts = {text for node in dead.order for text in node.inputs if ":" in text}
+    read = {*body.results(), *map(body.parse, texts)}
+    passing = (node for node in dead.order if node.op in FLOW_OPS or node.op == "Identity")
+    for name in (node.name for node in passing if node.name not in dead.cause):
         node = body[name]
         data, controls = body.data(node), [e for e in body.controls(node) if not dead.killer(e)]
         if name in dead.taken and Edge(name, 1) not in work.fetched:

@@ -13,6 +13,7 @@ from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects, Path
 from graphwright.graph.schema import Message
+from graphwright.graph.walks import upstream
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
 from graphwright.runtime.loaders import EndpointCall, SessionCall, SignatureCall
@@ -205,4 +206,4 @@ def _same_structure(ours: Message, theirs: Message) -> bool:
 
 def _has_state(graph: Graph) -> bool:
     """Then a second call need not repeat the first."""
-    return writes_state(graph, signature_tensors(graph, "outputs"))
+    return writes_state(graph, upstream(graph.main, signature_tensors(graph, "outputs")).values())
