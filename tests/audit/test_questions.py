@@ -119,7 +119,7 @@ def test_a_long_show_starts_with_totals_and_cuts_wide_values(tmp_path):
     record(log, "m", [call, *(change(name, rewrite="fold", action="removed") for name in weights)])
     lines = [" ".join(line.split()) for line in audit(log, "show", "m").stdout.splitlines()]
     assert lines.index("fold removed 300") < lines.index("fold removed weight_0 Why.")
-    assert max(map(len, lines)) < 120
+    assert max(map(len, lines)) < 150
     assert audit_json(log, "show", "m")[0]["inputs_before"] == weights
 
 

@@ -271,7 +271,7 @@ def test_a_compiled_call_is_declined(tmp_path):
         module, str(tmp_path), tf.function(lambda x: compiled(x) + 1).get_concrete_function(SPEC)
     )
     done = rewritten(tmp_path, *INFERENCE)
-    assert any("marked for XLA" in row.reason for row in done.rows("declined"))
+    assert any("one unit for XLA" in row.reason for row in done.rows("declined"))
     assert_serves(done.folder, as_object(tmp_path, x=X), x=X)
 
 

@@ -157,7 +157,7 @@ def test_only_clusters_on_a_cycle_are_declined(names, on_cycles, free):
     source = chain(*names)
     outcome = rewritten(source, scope("?"))
     assert (list(declined(outcome)), fused(outcome)) == (on_cycles, free)
-    assert "on a cycle" in declined(outcome)["a"]
+    assert "make a cycle" in declined(outcome)["a"]
     assert_agrees(source, outcome)
 
 

@@ -213,7 +213,7 @@ def test_an_output_inside_the_cell_stays_fetchable(output, is_fused):
 @pytest.mark.parametrize(
     ("name", "replacement", "cause"),
     [
-        ("cell/Relu", node("", "Sigmoid", "cell/BiasAdd"), "'cell/Relu' (Sigmoid) is no part"),
+        ("cell/Relu", node("", "Sigmoid", "cell/BiasAdd"), "'cell/Relu' (Sigmoid) is not part"),
         (
             "cell/Sum",
             node("", "Max", "cell/Reshape_1", "cell/concat/axis"),

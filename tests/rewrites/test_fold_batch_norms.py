@@ -92,14 +92,17 @@ def fake_quantised(x):
         (shared, "have another use"),
         (fake_quantised, "are quantised"),
         (lambda x: fused(conv(x), training=True), "training mode"),
-        (lambda x: fused(tf.nn.relu(conv(x))), "no convolution or dense layer"),
-        (lambda x: fused(y := conv(x)) + y, "no convolution or dense layer"),
-        (lambda x: tf.nn.relu(conv(x)) * numbers(4) + numbers(4), "no convolution or dense layer"),
+        (lambda x: fused(tf.nn.relu(conv(x))), "a convolution or dense layer"),
+        (lambda x: fused(y := conv(x)) + y, "a convolution or dense layer"),
+        (lambda x: tf.nn.relu(conv(x)) * numbers(4) + numbers(4), "a convolution or dense layer"),
         (
             lambda x: tf.reshape(conv(x), [9, 2, 2]) * numbers(2) + numbers(2),
             "with the same channels",
         ),
-        (lambda x: tf.transpose(conv(x), [0, 3, 1, 2]) * numbers(3) + numbers(3), "for channel"),
+        (
+            lambda x: tf.transpose(conv(x), [0, 3, 1, 2]) * numbers(3) + numbers(3),
+            "the same channels",
+        ),
         (
             lambda x: tf.nn.batch_normalization(
                 conv(x), 0.0, v1.Variable(numbers(4)), None, None, 0.1

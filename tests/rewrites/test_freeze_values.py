@@ -105,7 +105,7 @@ def test_nan_and_negative_zero_are_kept():
         (tf.float32, [3, 2], [[1, 2, 3], [4, 5, 6]], "the value has shape [2,3]"),
         (tf.float32, [3], [[1, 2], [3]], "nested lists differ in length"),
         (tf.string, [], 1.1, "put it in quotes"),
-        (tf.resource, [], 1, "has no value"),
+        (tf.resource, [], 1, "cannot be given a value"),
     ],
 )
 def test_a_value_that_does_not_fit_is_an_error(dtype, shape, value, cause):
