@@ -11,18 +11,15 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from benchmarks.measure import graphwright
 from benchmarks.models import dense_model
-from graphwright.flows.local_server import local_server
+from benchmarks.servers import servers
 from graphwright.storage.locations import open_store
-from support.s3 import DUMMY_AWS, running_server
 
 MODELS, UPLOADS = 500, 5
 LAYERS, WIDTH = 8, 16
@@ -37,11 +34,7 @@ def run(scratch: Path) -> None:
     if not shutil.which("minio"):
         print("Skipped: minio is not on PATH")
         return
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, DUMMY_AWS, PREFECT_HOME=str(scratch / "home")))
-        minio = stack.enter_context(running_server("minio", scratch))
-        url = stack.enter_context(local_server(scheduler=True, ui=False))
-        os.environ.update(AWS_ENDPOINT_URL=minio.endpoint, PREFECT_API_URL=url)
+    with servers(scratch) as minio:
         bucket = minio.new_bucket().uri()
         _throughput(scratch, bucket)
         _latency(scratch, f"{bucket}/this", graphwright())

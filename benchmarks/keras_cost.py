@@ -8,7 +8,7 @@ from benchmarks.keras_fleet import RECIPES
 from benchmarks.keras_models import export
 from benchmarks.measure import graphwright, in_turn, python
 
-ROUNDS = 5
+ROUNDS = 7
 
 _SCRIPT = """
 import sys, tensorflow as tf
@@ -31,6 +31,6 @@ def run(scratch: Path) -> None:
     found = in_turn(commands, ROUNDS, lambda: shutil.rmtree(made))
     ours, theirs = found.values()
     for name, each in found.items():
-        print(f"{name:<14}{each}")
+        print(f"{name:<14}{each.seconds:7.2f} s")
     verdict = json.loads(ours.output)["verification"]
     print(f"{ours.seconds / theirs.seconds:.2f} times the script's time, and {verdict}")

@@ -10,26 +10,23 @@ import resource
 import shutil
 import uuid
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from unittest.mock import patch
 
 from benchmarks.measure import graphwright, measure, python
 from benchmarks.models import dense_model
+from benchmarks.servers import servers
 from graphwright.audit import keys
 from graphwright.audit.log import AuditLog, commit_record
 from graphwright.audit.parquet import results_table, write_merged
 from graphwright.config.pipeline import load_pipeline
-from graphwright.flows.local_server import local_server
 from graphwright.pipeline.planning.job import Run
 from graphwright.pipeline.planning.plan import list_repository, plan_repository
 from graphwright.pipeline.process import process
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import in_parallel
 from support.faulty_s3 import proxy_to
-from support.s3 import DUMMY_AWS, running_server
 
 SIZES = (10_000, 100_000)
 
@@ -46,12 +43,8 @@ def run(scratch: Path) -> None:
     if not shutil.which("minio"):
         print("Skipped: minio is not on PATH")
         return
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, DUMMY_AWS, PREFECT_HOME=str(scratch / "home")))
-        minio = stack.enter_context(running_server("minio", scratch))
-        proxy = stack.enter_context(proxy_to(minio.endpoint))
-        url = stack.enter_context(local_server(scheduler=True, ui=False))
-        os.environ.update(AWS_ENDPOINT_URL=proxy.endpoint, PREFECT_API_URL=url)
+    with servers(scratch) as minio, proxy_to(minio.endpoint) as proxy:
+        os.environ["AWS_ENDPOINT_URL"] = proxy.endpoint
         for size in SIZES:
             bucket = minio.new_bucket()
             path = _published_fleet(scratch, bucket.name, size)

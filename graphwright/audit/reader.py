@@ -19,10 +19,11 @@ from graphwright.storage.store import Store, in_parallel
 def read_results(log: AuditLog, models: Collection[str] | None = None) -> pa.Table:
     """Every result once, with those that a crash left only in their commit records.
 
-    `models` spares memory: the results of any others may be left out.
+    `models` is for a run that has recovered the log already. It spares listing the commits, and
+    holding the results of other models.
     """
     where = None if models is None else pc.field("model").isin(list(map(storable, models)))
-    commits = log.every_commit()
+    commits = log.every_commit() if models is None else []
     partitions = list_table(log.store, "results")
     unwritten = in_parallel(log.read_commit, commits_without_rows(commits, partitions))
     return _distinct([*_decoded(log.store, partitions, where), results_table(unwritten)])
