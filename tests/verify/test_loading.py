@@ -111,6 +111,16 @@ def test_only_a_change_that_could_matter_is_loaded(model):
     assert done.changes and "It loads with" not in verdict_on(done).detail
 
 
+def test_a_default_that_leaves_dropout_on_in_the_loaded_object_is_no_difference(tmp_path):
+    def build():
+        x, rate = v1.placeholder(tf.float32, [64], "x"), v1.placeholder_with_default(0.5, [])
+        tf.constant(1.0, name="unused")
+        return {"x": x}, {"y": tf.nn.dropout(x * tf.Variable(2.0), rate)}
+
+    found = verdict_on(rewritten(save_v1(tmp_path / "model", build), FreezeVariables()))
+    assert (found.kind, "with tf.saved_model.load" in found.detail) == ("equivalent", True)
+
+
 def with_main_op(folder, effect):
     def build():
         x = v1.placeholder(tf.float32, [2], "x")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 
 from graphwright.audit.rows import Export
@@ -64,6 +65,7 @@ def transform(
     """
     if _will_need_tensorflow(files, recipe):
         warm_up()
+        import_module("graphwright.verify.loading.check")  # Now, while there is time to spare.
     with _no_garbage_collection(), ThreadPoolExecutor(1) as thread:
         source = read_model(files)
         require_whole(source, files.name)

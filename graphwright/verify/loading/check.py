@@ -112,9 +112,12 @@ class _Check:
                 )
                 problem = f"fails: {outcome}" if is_new else None
             else:
-                problem = _gap(request, self._expected(request), outcome)
+                expected = self._expected(request)
+                problem = _gap(request, expected, outcome)
                 if problem and (own := ours.answer(request)) is not None:
-                    problem = _gap(request, own, outcome)
+                    may_vary = loader == _OBJECT and request.is_random_as_object
+                    is_noise = may_vary and _gap(request, expected, own)
+                    problem = None if is_noise else _gap(request, own, outcome)
             problems.setdefault(request.subject, []).append(problem)
         for subject, found in problems.items():
             # On one input alone, rounding may have broken a tie the other way.

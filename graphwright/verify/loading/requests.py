@@ -1,6 +1,6 @@
 """What to ask of the loaded source and the loaded output, so that their answers can be paired."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,6 +31,7 @@ class Request:
 
     One that `repeats` a signature's request must give those of its results, by position.
     `labels` name the results, and are None for any that may differ from run to run.
+    With `is_random_as_object`, the loaded object cannot be given what makes them steady.
     """
 
     subject: str
@@ -41,6 +42,7 @@ class Request:
     )
     example: Example | None = None
     repeats: tuple["Request", list[int]] | None = None
+    is_random_as_object: bool = False
 
 
 class Requests:
@@ -78,8 +80,11 @@ class Requests:
                 request.as_object[at] = _by_keywords(key, signature, fed, fetched)
         # Neither loaded object is given a default that no signature has, so both use their own.
         needed = {edge for edge in values[0] if not self._keeps_its_default(edge)}
-        if request.as_object[0] and not needed <= self._inputs_of_source():
+        if request.as_object[0] and not needed <= _inputs_of(self._graphs[0]):
             request.as_object[0] = None  # It is cut where the source's callers cannot feed it.
+        if values[1].keys() - _inputs_of(self._graphs[1]):
+            reached = upstream(self._graphs[1].main, [link.output.node for link in entry.outputs])
+            request.is_random_as_object = _draws_at_random(self._graphs[1], reached.values())
         # Signatures that were given one example run the same function, so the source answers once.
         twins = (each for given in self._given.values() for _, each, _ in given)
         twin = next((each for each in twins if each.example is example), None)
@@ -94,10 +99,6 @@ class Requests:
             graph.main.nodes.get(name) for graph, name in zip(self._graphs, names, strict=True)
         )
         return all(node and node.op == "PlaceholderWithDefault" for node in nodes)
-
-    def _inputs_of_source(self) -> set[Edge]:
-        signatures = entry_points(self._graphs[0]).values()
-        return {edge for each in signatures for edge, _ in tensors_by_key(each.inputs).values()}
 
     def _endpoints(self) -> Iterator[Request]:
         routes = [Routes(graph) if Objects.of(graph).paths else None for graph in self._graphs]
@@ -142,8 +143,7 @@ class Requests:
             _made_up(spec.dtype, spec.shape)
             for spec in tensor_specs(saved.canonicalized_input_signature)
         ]
-        nodes = with_functions(graph, [Node.build("call", trace)])
-        is_steady = not any(is_random(node.op) for _, node in nodes)
+        is_steady = not _draws_at_random(graph, [Node.build("call", trace)])
         is_steady &= not self._intent.is_lossy
         count = len(graph.functions[trace].results())
         labels = [str(at) if is_steady else None for at in range(count)]
@@ -171,6 +171,15 @@ class Requests:
                 example=signature.example,
                 repeats=None if _has_state(self._graphs[1]) else (signature, positions),
             )
+
+
+def _inputs_of(graph: Graph) -> set[Edge]:
+    signatures = entry_points(graph).values()
+    return {edge for each in signatures for edge, _ in tensors_by_key(each.inputs).values()}
+
+
+def _draws_at_random(graph: Graph, nodes: Iterable[Node]) -> bool:
+    return any(is_random(node.op) for _, node in with_functions(graph, nodes))
 
 
 def _by_keywords(
