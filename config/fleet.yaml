@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=pipeline.schema.json
 # Several repositories in S3, published every night and whenever a model is uploaded.
 
-audit: s3://ml/audit
+audit: s3://acme-ml/audit
 keep: 2                                # previous outputs of each model, for `rollback`
 alerts: {urls: [{env: SLACK_URL}]}     # an Apprise URL, read from the environment
 
@@ -12,8 +12,8 @@ recipes:
 
 repositories:
   - name: serving                      # TensorFlow Serving and Triton layouts
-    source: s3://ml/raw/serving
-    destination: s3://ml/ready/serving
+    source: s3://acme-ml/raw/serving
+    destination: s3://acme-ml/ready/serving
     recipe: inference
     exclude: ["scratch/**"]
     overrides:                         # the first match wins
@@ -22,15 +22,15 @@ repositories:
         verify: {mode: required}
 
   - name: training                     # the latest checkpoint of each series, as one frozen graph
-    source: s3://ml/raw/training
-    destination: s3://ml/ready/training
+    source: s3://acme-ml/raw/training
+    destination: s3://acme-ml/ready/training
     recipe: frozen
     overrides:
       - {match: "*.meta", outputs: [y]}
 
   - name: devices                      # graphs on their way to an on-device converter
-    source: s3://ml/raw/devices
-    destination: s3://ml/ready/devices
+    source: s3://acme-ml/raw/devices
+    destination: s3://acme-ml/ready/devices
     recipe: converter
     include: ["*.bytes"]
 

@@ -28,3 +28,12 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """The end of a message that offers the nearest valid names, or nothing."""
     nearest = get_close_matches(name, list(valid), n=3, cutoff=0.5)
     return f"; did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def install_command(extra: str) -> str:
+    """Names the extra's packages, so that it works however graphwright was installed."""
+    from importlib.metadata import requires
+
+    listed = (each.partition(";") for each in requires("graphwright") or ())
+    wanted = (f'"{name.strip()}"' for name, _, marker in listed if f'"{extra}"' in marker)
+    return f"pip install {' '.join(wanted)}"

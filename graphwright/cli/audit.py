@@ -44,7 +44,7 @@ def _with_log(command: Command) -> Command:
             raise click.UsageError("give either --log LOCATION or --config PIPELINE.yaml")
         log = AuditLog(location)
         if log.is_empty():
-            print_line(f"The audit log at {log.store.uri()} is empty.", err=True)
+            print_line(f"The audit log at {log.store.uri()} is empty, or does not exist.", err=True)
         command(log=log, **options)
 
     return with_log
@@ -125,7 +125,7 @@ def runs(log: "AuditLog", scope: "Scope", form: str) -> None:
 
     \b
     Example:
-      graphwright audit runs --since 7d --log s3://ml/audit
+      graphwright audit runs --since 7d --log s3://acme-ml/audit
     """
     from graphwright.audit import questions
     from graphwright.cli.answers import print_runs
@@ -143,7 +143,7 @@ def show(model: str, log: "AuditLog", scope: "Scope", form: str) -> None:
 
     \b
     Example:
-      graphwright audit show kws/3 --log s3://ml/audit
+      graphwright audit show kws/3 --log s3://acme-ml/audit
     """
     from graphwright.audit import questions
     from graphwright.cli.answers import print_history
@@ -161,7 +161,7 @@ def node(name: str, log: "AuditLog", scope: "Scope", form: str) -> None:
 
     \b
     Example:
-      graphwright audit node is_training --log s3://ml/audit
+      graphwright audit node is_training --log s3://acme-ml/audit
     """
     from graphwright.audit import questions
     from graphwright.cli.answers import print_node
@@ -180,7 +180,7 @@ def trace(subject: str, log: "AuditLog", scope: "Scope", form: str) -> None:
 
     \b
     Example:
-      graphwright audit trace 9f86d081 --log s3://ml/audit
+      graphwright audit trace 9f86d081 --log s3://acme-ml/audit
     """
     from graphwright.audit import questions
     from graphwright.cli.answers import print_trace
@@ -215,7 +215,7 @@ def check(log: "AuditLog", scope: "Scope", form: str) -> None:
 
     \b
     Example:
-      graphwright audit check --log s3://ml/audit
+      graphwright audit check --log s3://acme-ml/audit
     """
     from graphwright.audit.check import check as check_log
     from graphwright.cli.answers import print_findings, show_progress
@@ -236,7 +236,7 @@ def compact(log: "AuditLog", as_json: bool) -> None:
 
     \b
     Example:
-      graphwright audit compact --log s3://ml/audit
+      graphwright audit compact --log s3://acme-ml/audit
     """
     from graphwright.audit.compact import compact as compact_log
     from graphwright.pipeline.publishing.upkeep import drop_old_outputs
@@ -259,7 +259,7 @@ def repair(log: "AuditLog", dry_run: bool, as_json: bool) -> None:
 
     \b
     Example:
-      graphwright audit repair --log s3://ml/audit
+      graphwright audit repair --log s3://acme-ml/audit
     """
     from graphwright.audit.repair import repair as repair_log
 
@@ -293,7 +293,7 @@ def report(output: Path, log: "AuditLog", scope: "Scope", as_json: bool) -> None
 
     \b
     Example:
-      graphwright audit report --run last --log s3://ml/audit -o report.html
+      graphwright audit report --run last --log s3://acme-ml/audit -o report.html
     """
     from graphwright.audit.report import write_report
     from graphwright.operations.status import model_states

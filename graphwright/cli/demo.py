@@ -13,7 +13,8 @@ _ANSWERS = {
             bytes_before || ' -> ' || bytes_after AS bytes, change_count AS changes
         FROM results WHERE status = 'published' ORDER BY 1""",
     "Exports": """
-        SELECT model, e.target, e.files[1] AS file, e.verification AS verdict
+        SELECT repository || '/' || model AS model, e.target, e.files[1] AS file,
+            e.verification AS verdict
         FROM results, unnest(exports) AS t(e) ORDER BY 1""",
     "Changes by rewrite": """
         SELECT rewrite, count(*) FILTER (action = 'added') AS added,
@@ -21,10 +22,10 @@ _ANSWERS = {
             count(*) FILTER (action = 'removed') AS removed
         FROM changes WHERE patch IS NOT NULL GROUP BY rewrite ORDER BY rewrite""",
     "Values that were set": """
-        SELECT model, rewrite, node, coalesce(value_before, op_before) AS before,
-            value_after AS after
+        SELECT repository || '/' || model AS model, rewrite, node,
+            coalesce(value_before, op_before) AS before, value_after AS after
         FROM changes WHERE rewrite IN ('freeze', 'bcq') AND value_after IS NOT NULL
-        ORDER BY model, seq""",
+        ORDER BY 1, seq""",
 }
 _NEXT_QUERY = "SELECT model, node, reason FROM changes WHERE rewrite = 'freeze'"
 

@@ -28,7 +28,7 @@ def init(source: str, output: Path) -> None:
 
     \b
     Example:
-      graphwright init s3://ml/raw/speech
+      graphwright init s3://acme-ml/raw/speech
     """
     from graphwright.cli.terminal import print_line
     from graphwright.pipeline.init import examine

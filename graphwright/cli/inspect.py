@@ -76,8 +76,11 @@ def _print_interface(graph: "GraphSummary") -> None:
     if not graph.signatures:
         _table("Likely outputs", columns, map(_cells, graph.outputs))
     _table("Likely cuts, for the recipe's `inputs`", columns, map(_cells, graph.likely_cuts))
-    flags = ([flag.name, flag.value, flag.evidence] for flag in graph.training_flags)
-    _table("Training flags", ["name", "for inference", "evidence"], flags)
+    flags = [[flag.name, flag.value, flag.evidence] for flag in graph.training_flags]
+    found = (row for row in flags if row[1] is not None)
+    _table("Training flags", ["name", "for inference", "evidence"], found)
+    others = ([name, evidence] for name, value, evidence in flags if value is None)
+    _table("Scalar inputs that are not training flags", ["name", "why"], others)
     live = ([value.name, value.op] for value in graph.live_training)
     _table("Training ops that the outputs depend on", ["name", "op"], live)
 

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from graphwright.errors import ConfigError
+from graphwright.errors import ConfigError, install_command
 from graphwright.export.registry import target_class
 from graphwright.runtime.sandbox import in_sandbox
 from graphwright.storage.scratch import scratch_folder
@@ -37,7 +37,7 @@ def _pipeline_text() -> str:
     try:
         target_class("litert")().require_installed()
     except ConfigError:
-        return text.replace(_EXPORT, f'# {_EXPORT}   # needs: pip install ".[litert]"')
+        return text.replace(_EXPORT, f"# {_EXPORT}   # needs: {install_command('litert')}")
     return text
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from graphwright.errors import ConfigError, ModelError
+from graphwright.errors import ConfigError, ModelError, install_command
 from graphwright.export.lowering.spelling import Work
 from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import Array
@@ -153,7 +153,7 @@ class Target(BaseModel, ABC):
             if not is_there:
                 raise ConfigError(
                     f"export {self.name} needs {module}, which is not installed; "
-                    f'run pip install ".[{self.name}]" in graphwright\'s folder'
+                    f"run {install_command(self.name)}"
                 )
 
     def converter_version(self) -> str:

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import zlib
+from collections.abc import Collection
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -73,6 +74,10 @@ def op_definition(op: str) -> Message | None:
     """The OpDef of a registered op. Callers must not change it."""
     serialised = _extracted()[1].get(op)
     return None if serialised is None else message_class("OpDef").FromString(serialised)
+
+
+def op_names() -> Collection[str]:
+    return _extracted()[1].keys()
 
 
 def serialise(message: Message) -> bytes:

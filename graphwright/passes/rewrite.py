@@ -22,7 +22,7 @@ from graphwright.graph.interface import (
 from graphwright.graph.model import Graph, MessageKind, Model
 from graphwright.graph.objects import OBJECT_GRAPH_PART
 from graphwright.graph.schema import Message, message_class
-from graphwright.passes.rules import Rule, apply_rule
+from graphwright.passes.rules import Rule, apply_rule, warn_of_misspelt_ops
 from graphwright.passes.workspace import Workspace
 
 
@@ -82,6 +82,7 @@ class Context:
 
     def apply_rule(self, rule: Rule, reason: str) -> None:
         """In every body, but for the functions that hold the definitions of fused ops."""
+        warn_of_misspelt_ops(self.editor, rule)
         for body in self.graph.bodies():
             if body.header is None:
                 apply_rule(Workspace.of_main(self.editor, self.interface), rule, reason)

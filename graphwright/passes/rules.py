@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -9,13 +10,14 @@ from pydantic import BaseModel, ConfigDict
 from graphwright.analysis.facts import Facts
 from graphwright.errors import ModelError
 from graphwright.graph.dtypes import DType, dtype_of
+from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.schema import op_definition
+from graphwright.graph.schema import op_definition, op_names
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.walks import topological
 from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.matcher import Found, matches, root_ops
-from graphwright.passes.terms import Constant, Input, Literal, Op, Term
+from graphwright.passes.terms import Constant, Input, Literal, Op, Term, ops_in
 from graphwright.passes.workspace import Workspace
 
 # A Constant may be as large as a layer's bias or scale.
@@ -58,6 +60,18 @@ def find(rule: Rule, facts: Facts) -> Iterator[tuple[Found, str | None]]:
         else:
             if refused:
                 yield refused
+
+
+def warn_of_misspelt_ops(editor: Editor, rule: Rule) -> None:
+    """An unknown op may be a custom one, so only a near miss that the model lacks is reported."""
+    for name in sorted(ops_in(rule.pattern()) - set(op_names())):
+        near = get_close_matches(name, op_names(), n=1, cutoff=0.8)
+        if near and not any(node.op == name for body in editor.graph.bodies() for node in body):
+            reason = (
+                f"The rule {type(rule).__name__} looks for the op {name!r}, which neither "
+                f"TensorFlow nor this model has; did you mean {near[0]!r}?"
+            )
+            editor.warn(editor.graph.main, None, reason)
 
 
 def apply_rule(work: Workspace, rule: Rule, reason: str) -> bool:

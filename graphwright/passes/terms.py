@@ -92,6 +92,12 @@ def either(*options: Operand) -> Term:
     return Either(tuple(map(_term, options)))
 
 
+def ops_in(term: Term) -> set[str]:
+    if isinstance(term, Op):
+        return {term.op}.union(*map(ops_in, term.operands))
+    return set[str]().union(*map(ops_in, term.options if isinstance(term, Either) else ()))
+
+
 def _term(operand: Operand) -> Term:
     return operand if isinstance(operand, Term) else Literal(operand)
 

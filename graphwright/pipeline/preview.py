@@ -124,7 +124,7 @@ def group_changes(previews: list[Preview]) -> list[dict[str, Any]]:
     for preview in filter(lambda each: each.would_change, previews):
         name, live = label(preview.repository, preview.model), preview.live
         if live is None:
-            groups["published for the first time"].append(name)
+            groups["would be published for the first time"].append(name)
             continue
         for difference in live.differences:
             kinds[_kind(difference)][_spelt_out(difference)].append(name)

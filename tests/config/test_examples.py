@@ -84,7 +84,7 @@ def test_the_local_example(tmp_path):
 def test_the_fleet_example(tmp_path, bucket):
     shutil.copytree(CONFIG, tmp_path / "config")
     path = tmp_path / "config/fleet.yaml"
-    path.write_text(path.read_text().replace("s3://ml", bucket.uri()))
+    path.write_text(path.read_text().replace("s3://acme-ml", bucket.uri()))
     bucket.upload(write_tree(tmp_path / "serving", models()), "raw/serving")
     bucket.upload(write_tree(tmp_path / "training", checkpoint("m.ckpt-9")), "raw/training")
     bucket.put("raw/devices/m.bytes", graph_file())
@@ -110,7 +110,7 @@ def test_the_pages_pipeline(tmp_path, bucket, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recipe, pipeline = blocks(PAGE, "yaml")
     Path("recipe.yaml").write_text(recipe)
-    Path("pipeline.yaml").write_text(pipeline.replace("s3://ml", bucket.uri()))
+    Path("pipeline.yaml").write_text(pipeline.replace("s3://acme-ml", bucket.uri()))
     bucket.upload(write_tree(tmp_path / "models", models()), "raw/speech")
     (done,) = run_file("pipeline.yaml")
     assert (done.published, done.errors, done.plan.warnings) == (["kws/1", "vad/m.pb"], [], [])

@@ -32,7 +32,7 @@ def test_from_init_to_a_nightly_run(bucket, prefect_server, tmp_path, monkeypatc
     model.export(local / "ranker/1", verbose=False)
     bucket.upload(local, "models")
 
-    run_commands(INIT.replace("s3://ml", bucket.uri()))
+    run_commands(INIT.replace("s3://acme-ml", bucket.uri()))
     path = Path("pipeline.yaml")
     text = uncomment(path.read_text(), REWRITES)
     path.write_text(text.replace("    recipe: inference\n", f"    recipe: inference\n    {CARRY}"))

@@ -11,6 +11,7 @@ from graphwright.passes.terms import Constant, Input, either, op
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.cluster.rewrite import Cluster
 from support.graphs import rewritten, run, traced, v1
+from support.verdicts import verdict_on
 
 x, c = Input("x"), Constant("c")
 FEEDS = {"x": np.float32([[0.5, 2, 3]])}
@@ -161,3 +162,27 @@ def test_a_replacement_that_cannot_be_made_is_an_error():
         fused(source, rule(op.Sigmoid(x), op.Fused(-x)))
     with pytest.raises(ModelError, match="TensorFlow has no op 'Fused'"):
         replaced(source, rule(op.Sigmoid(x)))
+
+
+SOFTPLUS = op.Log(1 + op.Exp(x))
+
+
+@pytest.mark.parametrize("form", ["function", "bare"])
+def test_a_cluster_that_becomes_a_tensorflow_op_is_run_as_that_op(form):
+    source = model(lambda x: tf.math.log(1 + tf.exp(x)))
+    assert_same_numbers(fused(source, rule(SOFTPLUS, op.Softplus(x)), form=form), source)
+    wrong = fused(source, rule(SOFTPLUS, op.Relu(x)), form=form)
+    np.testing.assert_array_equal(run(wrong.graph_def, "y", FEEDS), FEEDS["x"])
+    assert verdict_on(wrong).kind == "different"
+
+
+def test_an_op_that_only_shares_a_tensorflow_name_keeps_the_matched_nodes():
+    source = model(lambda x: tf.math.log(1 + tf.exp(x)))
+    assert_same_numbers(fused(source, rule(SOFTPLUS, op.Relu(x, smooth=True))), source)
+
+
+def test_a_misspelt_op_draws_a_warning_and_a_custom_one_does_not():
+    (row,) = fused(model(tf.exp), rule(either(op.Tanh(x), op.Expp(x)) + 1)).changes
+    assert row.action == "warning"
+    assert row.reason.endswith("did you mean 'Exp'?")
+    assert not fused(model(tf.exp), rule(op.AcmeGate(x))).changes

@@ -1,10 +1,11 @@
 """A Rule as a cluster pattern: its replacement is the fused op, and its match the definition."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from graphwright.errors import ModelError
 from graphwright.graph.dtypes import DType
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import op_definition
 from graphwright.graph.tensor import Tensor
 from graphwright.passes.matcher import Found
 from graphwright.passes.rules import Rule, find
@@ -22,13 +23,13 @@ def plan_rule(rule: Rule, site: Site) -> Iterator[Fusion | Refusal]:
         try:
             if reason is not None:
                 raise UnfitError(reason)
-            yield _fusion(rule, found)
+            yield _fusion(rule, found, site.bare)
             taken.update(node.name for node in found.members)
         except UnfitError as error:
             yield Refusal(found.root.name, str(error))
 
 
-def _fusion(rule: Rule, found: Found) -> Fusion:
+def _fusion(rule: Rule, found: Found, is_bare: bool) -> Fusion:
     fused = rule.replacement(found)
     operands = fused.operands if isinstance(fused, Op) else ()
     inputs = [found[each.name] for each in operands if isinstance(each, Input | Constant)]
@@ -39,21 +40,41 @@ def _fusion(rule: Rule, found: Found) -> Fusion:
         )
     members = {node.name: node for node in found.members}
     edges, name = [*inputs, *found.controls()], found.root.name
-    definition = _definition(found, fused, inputs)
-    return Fusion(name, fused.op, fused.attrs, members, edges, [Edge(name)], definition)
+    typed = _with_type_attrs(found, fused, inputs)
+    definition = _definition(found, fused, inputs, typed)
+    attrs = typed if is_bare and typed is not None else fused.attrs
+    return Fusion(name, fused.op, attrs, members, edges, [Edge(name)], definition)
 
 
-def _definition(found: Found, fused: Op, inputs: list[Edge]) -> Definition:
-    """Its nodes are named by position, so that all the clusters of one form share a function."""
+def _with_type_attrs(found: Found, fused: Op, inputs: list[Edge]) -> dict[str, object] | None:
+    """None unless it is TensorFlow's op. With other inputs or attrs, it only shares the name."""
+    known = op_definition(fused.op)
+    if known is None or len(known.input_arg) != len(inputs) or not known.output_arg:
+        return None
+    if not fused.attrs.keys() <= {attr.name for attr in known.attr}:
+        return None
+    pairs = zip(known.input_arg, inputs, strict=True)
+    types = {each.type_attr: _dtype(found, edge) for each, edge in pairs if each.type_attr}
+    return {**types, **fused.attrs}
+
+
+def _definition(
+    found: Found, fused: Op, inputs: list[Edge], typed: Mapping[str, object] | None
+) -> Definition:
+    """TensorFlow's own op is its own definition, so that verification runs what is claimed."""
+    arguments = {f"input_{at}": _dtype(found, edge) for at, edge in enumerate(inputs)}
+    if typed is not None and (known := op_definition(fused.op)):
+        nodes = [Node.build(fused.op, fused.op, arguments, typed)]
+        result = f"{fused.op}:{known.output_arg[0].name}:0"
+    else:
+        nodes, result = _copies(found, fused, dict(zip(inputs, arguments, strict=True)))
+    results = {"output_0": (result, _dtype(found, Edge(found.root.name)))}
+    return Definition.of(fused.op, fused.attrs, arguments, results, nodes)
+
+
+def _copies(found: Found, fused: Op, spelling: dict[Edge, str]) -> tuple[list[Node], str]:
+    """The members and their result. Named by position, so clusters of one form share a function."""
     body = found.facts.body
-
-    def dtype(edge: Edge) -> DType:
-        if (known := body.dtype(edge)) is None:
-            raise UnfitError(f"The dtype of {str(edge)!r} is not known.")
-        return known
-
-    arguments = {f"input_{at}": dtype(edge) for at, edge in enumerate(inputs)}
-    spelling = dict(zip(inputs, arguments, strict=True))
     nodes: list[Node] = []
     for member in found.members:
         data = [found.aliases.get(edge, edge) for edge in body.data(member)]
@@ -61,7 +82,8 @@ def _definition(found: Found, fused: Op, inputs: list[Edge]) -> Definition:
             if edge not in spelling:
                 if (value := found.facts.value(edge)) is None:
                     raise UnfitError(f"It reads {str(edge)!r}, which {fused.op} is not given.")
-                nodes.append(Node.constant(f"Const_{len(nodes)}", Tensor.of(value, dtype(edge))))
+                tensor = Tensor.of(value, _dtype(found, edge))
+                nodes.append(Node.constant(f"Const_{len(nodes)}", tensor))
                 spelling[edge] = f"{nodes[-1].name}:output:0"
         if not (outputs := body.outputs(member)):
             raise UnfitError(f"TensorFlow does not know the outputs of {member.name!r}.")
@@ -72,6 +94,10 @@ def _definition(found: Found, fused: Op, inputs: list[Edge]) -> Definition:
             )
         )
         spelling[Edge(member.name)] = f"{nodes[-1].name}:{outputs[0].label}"
-    result = Edge(found.root.name)
-    results = {"output_0": (spelling[result], dtype(result))}
-    return Definition.of(fused.op, fused.attrs, arguments, results, nodes)
+    return nodes, spelling[Edge(found.root.name)]
+
+
+def _dtype(found: Found, edge: Edge) -> DType:
+    if (known := found.facts.body.dtype(edge)) is None:
+        raise UnfitError(f"The dtype of {str(edge)!r} is not known.")
+    return known

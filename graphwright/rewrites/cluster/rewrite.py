@@ -12,7 +12,7 @@ from graphwright.graph.interface import entry_points, init_ops, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.schema import op_definition
 from graphwright.passes.rewrite import Context, Rewrite
-from graphwright.passes.rules import MAX_CONSTANT_ELEMENTS
+from graphwright.passes.rules import MAX_CONSTANT_ELEMENTS, Rule, warn_of_misspelt_ops
 from graphwright.passes.signatures import drop_from_signatures
 from graphwright.rewrites.bcq.bundles import find_bundles
 from graphwright.rewrites.cluster.fusion import IMPLEMENTS, Fusion
@@ -66,6 +66,8 @@ class Cluster(Rewrite):
         for pattern in self.patterns:
             if isinstance(pattern, ScopePattern) and (absence := pattern.absence(context.model)):
                 editor.decline(context.graph.main, pattern.scope, absence)
+            elif isinstance(pattern, Rule):
+                warn_of_misspelt_ops(editor, pattern)
         for body in context.graph.bodies():
             if body.header is not None and IMPLEMENTS in body.header.attr:
                 continue
