@@ -75,7 +75,10 @@ def _latency(scratch: Path, root: str, command: list[str]) -> None:
     path = _pipeline(scratch, source, root, "equivalent", uploads={"poll_seconds": 2})
     log, outputs, times = scratch / "serve.log", open_store(f"{root}/ready"), []
     with log.open("wb") as output:
-        serve = subprocess.Popen([*command, "serve", path], stdout=output, stderr=output)
+        # In the checkout, another release's flow runs would import this release's package.
+        serve = subprocess.Popen(
+            [*command, "serve", path], stdout=output, stderr=output, cwd=scratch
+        )
     try:
         _wait(lambda: "by polling" in log.read_text())
         for number in range(UPLOADS):
