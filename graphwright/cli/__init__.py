@@ -77,5 +77,7 @@ def main() -> None:
       graphwright demo
     """
     # Collecting garbage during the imports, and at exit, took a fifth of a short command's time.
-    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # The others may run for long, and each Parquet file that they open is left in a cycle.
+    if click.get_current_context().invoked_subcommand in ("rewrite", "inspect", "diff", "verify"):
+        gc.set_threshold(100_000)
