@@ -26,7 +26,7 @@ def test_the_values_that_differ_and_how_far_the_outputs_move(site):
     assert (difference["name"], difference["fields"][0]["after"]) == ("scale", "float32 [] = 0.0")
     assert [(each["change"][:22], each["models"]) for each in group_changes(previews)] == [
         ("outputs move, by up to", ["fleet/b.pb", "fleet/a.pb"]),
-        ("published for the firs", ["fleet/new.pb"]),
+        ("would be published for", ["fleet/new.pb"]),
         ("changed Const scale: a", ["fleet/a.pb", "fleet/b.pb"]),
     ]
 
