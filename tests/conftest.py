@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="graphwright-test",
@@ -10,5 +11,8 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
+
+# A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["support.s3", "support.prefect_server", "support.sites"]
