@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from graphwright.graph.model import GRADIENTS_PART, Model
 from graphwright.graph.node import Node
 from graphwright.graph.patch import Patch
 from graphwright.graph.schema import serialise
-from graphwright.graph.tensor import MAX_TENSOR_BYTES, Tensor
+from graphwright.graph.tensor import MAX_TENSOR_BYTES, TINY_BYTES, TINY_TENSORS_KEPT, Tensor
 
 Columns = dict[str, Any]
 _MAX_LISTED_ELEMENTS = 64
@@ -93,10 +94,21 @@ def describe_tensor(node: Node, with_values: bool) -> list[tuple[str, object]]:
     many_strings = tensor.dtype.kind == "string" and tensor.size > _MAX_HASHED_REPEATS
     if tensor.nbytes > MAX_TENSOR_BYTES or many_strings:
         return columns
-    columns += [("value", value_json(tensor)), ("tensor_sha256", tensor.sha256())]
+    is_tiny = node.payload is None and tensor.nbytes <= TINY_BYTES
+    return columns + (_tiny_value_columns if is_tiny else _value_columns)(tensor)
+
+
+def _value_columns(tensor: Tensor) -> list[tuple[str, object]]:
+    columns: list[tuple[str, object]] = [
+        ("value", value_json(tensor)),
+        ("tensor_sha256", tensor.sha256()),
+    ]
     if tensor.size and tensor.dtype.kind in ("bool", "int", "float"):
         columns += zip(("min", "max", "mean"), _range_and_mean(tensor), strict=True)
     return columns
+
+
+_tiny_value_columns = lru_cache(TINY_TENSORS_KEPT)(_value_columns)
 
 
 def _range_and_mean(tensor: Tensor) -> tuple[float, float, float]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,6 +15,8 @@ from graphwright.graph.dtypes import DTYPES, Array, DType, dtype_for, dtype_of
 from graphwright.graph.schema import Message, message_class
 
 MAX_TENSOR_BYTES = 2**31
+# Axes, shapes and scalars recur all through a graph, so what is worked out for one is kept.
+TINY_BYTES, TINY_TENSORS_KEPT = 256, 4096
 _TYPED_FIELDS = frozenset(dtype.field for dtype in DTYPES.values())
 _FIXED_WIDTH_FIELDS = {"float_val": 5, "double_val": 6, "scomplex_val": 9, "dcomplex_val": 12}
 
@@ -128,6 +131,20 @@ class Tensor:
 
 def decode(message: Message, content: Blob | None = None) -> Tensor:
     """Decode a TensorProto. `content` is its `tensor_content`, where that is held apart."""
+    if content is None and len(data := message.SerializeToString()) <= TINY_BYTES:
+        return _decode_tiny(data)
+    return _decode(message, content)
+
+
+@lru_cache(TINY_TENSORS_KEPT)
+def _decode_tiny(data: bytes) -> Tensor:
+    tensor = _decode(message_class("TensorProto").FromString(data), None)
+    if not isinstance(tensor.stored, Blob):
+        tensor.stored.flags.writeable = False
+    return tensor
+
+
+def _decode(message: Message, content: Blob | None) -> Tensor:
     dtype = dtype_of(message.dtype)
     shape = tuple(dim.size for dim in message.tensor_shape.dim)
     if any(size < 0 for size in shape):

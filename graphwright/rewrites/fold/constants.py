@@ -1,11 +1,13 @@
 """Makes Consts of pure ops whose inputs are all constant."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from graphwright.analysis.ops import is_pure, unsafe_ops
 from graphwright.errors import ModelError
 from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import Piece
+from graphwright.graph.body import producer
 from graphwright.graph.calls import (
     CALL_OPS,
     WHILE_OPS,
@@ -72,10 +74,13 @@ def fold_constants(work: Workspace, max_growth: int) -> bool:
 def _foldable(work: Workspace, max_growth: int) -> dict[str, Node]:
     body = work.body
     found: dict[str, Node] = {}
+    known: set[str] = set()  # For a quick test of the first input, which most nodes fail.
     for node in topological(body):
-        if not node.inputs or node.name in work.opaque:
+        if node.op == "Const":
+            known.add(node.name)
+        if not node.inputs or producer(node.inputs[0]) not in known or node.name in work.opaque:
             continue
-        if not (may_fold(node) or may_call(node.op) or _is_quantised_output(work, node)):
+        if not (may_fold(node.op) or may_call(node.op) or _is_quantised_output(work, node)):
             continue
         data = body.data(node)
         if data and all(e.node in found or work.constant(e.node) for e in data):
@@ -88,12 +93,13 @@ def _foldable(work: Workspace, max_growth: int) -> dict[str, Node]:
                 continue
             if all(e.node in found or _is_readable(body[e.node], max_growth) for e in data):
                 found[node.name] = node
+                known.add(node.name)
     return found
 
 
-def may_fold(node: Node) -> bool:
+@cache
+def may_fold(op: str) -> bool:
     """Converters look for quantisation ops on weights, so those stay."""
-    op = node.op
     return is_pure(op) and not (may_call(op) or op in PLACEHOLDER_OPS or "quant" in op.lower())
 
 

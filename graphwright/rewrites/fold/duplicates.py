@@ -1,6 +1,6 @@
 """Merges nodes that compute the same thing from the same inputs, and equal constants."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from graphwright.analysis.ops import COMMUTATIVE_OPS, FLOW_OPS
 from graphwright.errors import ModelError
@@ -18,14 +18,10 @@ def merge_duplicates(work: Workspace) -> None:
     firsts: dict[Hashable, list[Node]] = {}
     twins: dict[str, str] = {}
     for node in topological(body):
-        if node.name in work.opaque or not (may_fold(node) or node.op == "Switch"):
+        if node.name in work.opaque or not (may_fold(node.op) or node.op == "Switch"):
             continue
-        edges = [Edge(twins.get(edge.node, edge.node), edge.port) for edge in body.edges(node)]
-        data = [edge for edge in edges if not edge.is_control]
-        order = sorted(data) if node.op in COMMUTATIVE_OPS else data
-        key = node.op, tuple(order), frozenset(edges), _sample(body, node)
-        alike = firsts.setdefault(key, [])
-        twin = next((each for each in alike if _are_equal(each, node)), None)
+        alike = firsts.setdefault((node.op, _sample(body, node), *_inputs(body, node, twins)), [])
+        twin = next((each for each in alike if _are_equal(each, node)), None) if alike else None
         if twin is None:
             alike.append(node)
         elif node.name not in kept and _gives_plain_values(body, node):
@@ -38,6 +34,16 @@ def merge_duplicates(work: Workspace) -> None:
     work.editor.rewire(body, moves, "Its input is merged with an equal node.", skip=twins)
     reasons = {name: f"It computes the same as {twin!r}." for name, twin in twins.items()}
     work.editor.remove(body, twins, reasons)
+
+
+def _inputs(body: Body, node: Node, twins: Mapping[str, str]) -> list[Edge]:
+    """As they will be once the twins are merged, and sorted where their order means nothing."""
+    edges = [Edge(twins[e.node], e.port) if e.node in twins else e for e in body.edges(node)]
+    if len(edges) < 2:
+        return edges
+    data = [edge for edge in edges if not edge.is_control]
+    controls = {edge for edge in edges if edge.is_control}
+    return [*(sorted(data) if node.op in COMMUTATIVE_OPS else data), *sorted(controls)]
 
 
 def _sample(body: Body, node: Node) -> Hashable:
