@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.measure import graphwright, measure
+from benchmarks.measure import graphwright, in_turn, measure
 from support.bcq import bundle
 from support.graphs import graph, node, placeholder, traced, v1
 from support.svdf import cell, weights
@@ -35,26 +35,30 @@ _INPUTS = {
 
 def run(scratch: Path) -> None:
     block = traced(_block, functional=False)
-    models = [
-        _write(scratch / "small.meta", block, SMALL // len(block.node)),
-        _write(scratch / "large.meta", block, LARGE // len(block.node)),
-        _write(scratch / "chain.meta", block, 1, chain=LARGE),
-    ]
-    print(f"{'':<24}{f'{SMALL:,}':>22}{f'{LARGE:,}':>22}{'chain':>22}  growth")
-    for title, rewrites in RECIPES.items():
-        recipe = scratch / "recipe.yaml"
-        recipe.write_text(json.dumps({"outputs": ["y"], "rewrites": rewrites}))
+    small = _write(scratch / "small.meta", block, SMALL // len(block.node))
+    large = _write(scratch / "large.meta", block, LARGE // len(block.node))
+    chain = _write(scratch / "chain.meta", block, 1, chain=LARGE)
+
+    def command(title: str, model: Path) -> list[str]:
+        recipe = scratch / f"{list(RECIPES).index(title)}.yaml"
+        recipe.write_text(json.dumps({"outputs": ["y"], "rewrites": RECIPES[title]}))
         options = ["-o", scratch / "out/model.meta", "--audit", scratch / "audit", "--json"]
-        found = [
-            measure(graphwright("rewrite", each, "--recipe", recipe, *options)) for each in models
-        ]
+        return graphwright("rewrite", model, "--recipe", recipe, *options)
+
+    # These are compared with each other, and a machine's speed drifts from minute to minute.
+    local = in_turn({title: command(title, chain) for title in RECIPES}, rounds=5)
+    print(f"{'':<24}{f'{SMALL:,}':>22}{f'{LARGE:,}':>22}{'chain':>22}  growth  chain/identical")
+    for title in RECIPES:
+        found = [measure(command(title, small)), measure(command(title, large)), local[title]]
         results = [json.loads(each.output) for each in found]
         assert all(result["change_count"] for result in results), f"{title} changed nothing"
         cells = (
             f"{each.seconds:9.1f} s {result['verification']:<10}"
             for each, result in zip(found, results, strict=True)
         )
-        print(f"{title:<24}{''.join(cells)}{found[1].seconds / found[0].seconds:8.1f}", flush=True)
+        growth = found[1].seconds / found[0].seconds
+        ratio = local[title].seconds / local["const_import"].seconds
+        print(f"{title:<24}{''.join(cells)}{growth:8.1f}{ratio:17.2f}", flush=True)
 
 
 def _block() -> None:
