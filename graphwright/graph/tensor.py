@@ -131,7 +131,9 @@ class Tensor:
 
 def decode(message: Message, content: Blob | None = None) -> Tensor:
     """Decode a TensorProto. `content` is its `tensor_content`, where that is held apart."""
-    if content is None and len(data := message.SerializeToString()) <= TINY_BYTES:
+    # The shape is asked first, because serialising copies every value.
+    may_be_tiny = content is None and math.prod(_shape(message)) <= TINY_BYTES
+    if may_be_tiny and len(data := message.SerializeToString()) <= TINY_BYTES:
         return _decode_tiny(data)
     return _decode(message, content)
 
@@ -146,7 +148,7 @@ def _decode_tiny(data: bytes) -> Tensor:
 
 def _decode(message: Message, content: Blob | None) -> Tensor:
     dtype = dtype_of(message.dtype)
-    shape = tuple(dim.size for dim in message.tensor_shape.dim)
+    shape = _shape(message)
     if any(size < 0 for size in shape):
         raise ModelError(f"its shape {list(shape)} has an unknown dim")
     size = math.prod(shape)
@@ -176,6 +178,10 @@ def _decode(message: Message, content: Blob | None) -> Tensor:
         elif not len(stored):
             stored = np.array([b"" if dtype.kind == "string" else 0]).astype(dtype.numpy)
     return Tensor(dtype, shape, stored, canonical and not unknown_rank, tuple(warnings))
+
+
+def _shape(message: Message) -> tuple[int, ...]:
+    return tuple(dim.size for dim in message.tensor_shape.dim)
 
 
 def _from_content(dtype: DType, size: int, content: Blob) -> Blob | Array:
