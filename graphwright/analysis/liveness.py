@@ -20,7 +20,7 @@ class Liveness:
         has_switch = any(node.op in SWITCH_OPS for node in body.nodes.values())
         self.order = topological(body) if has_switch else []
         for node in self.order:
-            if node.op not in SWITCH_OPS and not (self.taken and self._may_be_dead(node)):
+            if node.op not in SWITCH_OPS and not self._may_be_dead(node):
                 continue
             edges = body.edges(node)
             if node.name in values.fed or len(edges) <= (node.op in SWITCH_OPS):
@@ -42,6 +42,8 @@ class Liveness:
 
     def _may_be_dead(self, node: Node) -> bool:
         """A quick test, which most nodes fail."""
+        if not self.taken:
+            return False
         names = list(map(producer, node.inputs))
         return not (self.taken.keys().isdisjoint(names) and self.cause.keys().isdisjoint(names))
 
