@@ -4,7 +4,7 @@ from graphwright.analysis.dataflow import FlatEdge
 from graphwright.graph.dtypes import Array
 from graphwright.runtime.program import Feeds, Results
 from graphwright.runtime.session import RunError
-from graphwright.verify.execution import Evidence, Execution
+from graphwright.verify.execution import Execution
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair
 from graphwright.verify.running import passed
@@ -21,13 +21,12 @@ class Reference(Execution):
 
     def verdict(self, outcomes: list[Results | RunError]) -> Verdict:
         """There is one outcome for each trial. Raises DifferenceError or UnverifiedError."""
-        self.evidence = Evidence(notes=list(self.pair.notes))
-        self.judge(self._found, outcomes)
-        if self.evidence.doubt:
-            raise UnverifiedError(self.evidence.doubt)
+        evidence = self.judge(self._found, outcomes)
+        if evidence.doubt:
+            raise UnverifiedError(evidence.doubt)
         if self.source.steps > 1:
-            self.evidence.notes.append(f"Each trial ran {self.source.steps} steps.")
-        return passed([self.evidence])
+            evidence.notes.append(f"Each trial ran {self.source.steps} steps.")
+        return passed([evidence])
 
     # Another runtime shows its outputs, and nothing that lies behind them.
     def _find_probes(self) -> dict[str, tuple[FlatEdge, FlatEdge]]:

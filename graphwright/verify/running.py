@@ -14,7 +14,8 @@ from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.budget import worst
 from graphwright.verify.entries import EntryPoint, Link, Side
-from graphwright.verify.execution import Evidence, Example, Execution
+from graphwright.verify.evidence import Evidence, Example
+from graphwright.verify.execution import Execution
 from graphwright.verify.inputs.given import load_samples
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair, make_pair

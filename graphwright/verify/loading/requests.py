@@ -18,7 +18,7 @@ from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
 from graphwright.runtime.loaders import EndpointCall, SessionCall, SignatureCall
 from graphwright.verify.entries import EntryPoint, Side, tensors_by_key
-from graphwright.verify.execution import Example
+from graphwright.verify.evidence import Example
 from graphwright.verify.runnable.nodes import tensor_name
 from graphwright.verify.verdict import DifferenceError
 
