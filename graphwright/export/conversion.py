@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graphwright.errors import ModelError
+from graphwright.errors import ModelError, listed
 from graphwright.export.carried import svdf_cells
 from graphwright.export.lacking import explain_lack
 from graphwright.export.lowering.formulas import apply_formulas
@@ -21,7 +21,6 @@ from graphwright.runtime.program import Feeds
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.runnable.bare import spell_out_bare_ops
 from graphwright.verify.runnable.safety import unsafe_nodes
-from graphwright.verify.verdict import listed
 
 
 class LackError(ModelError):

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from graphwright.analysis.shapes import most_exact
-from graphwright.errors import ModelError
+from graphwright.data.makers import Default
+from graphwright.errors import ModelError, UnverifiedError, listed
 from graphwright.export.carried import bcq_data, cells_left, with_bare_svdf
 from graphwright.export.conversion import LackError, write_export
 from graphwright.export.ports import (
@@ -33,11 +34,10 @@ from graphwright.passes.convert import graphs_kept
 from graphwright.rewrites.cluster.svdf_function import SVDF
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.entries import Side, source_side
-from graphwright.verify.inputs.makers import Default
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.reference import Reference
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict, listed
+from graphwright.verify.verdict import DifferenceError, Verdict
 
 
 @dataclass(frozen=True)

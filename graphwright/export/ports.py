@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 from graphwright.analysis.shapes import most_exact
-from graphwright.errors import ModelError, did_you_mean
+from graphwright.data.makers import Default
+from graphwright.data.spec import InputSpec
+from graphwright.errors import ModelError, did_you_mean, listed
 from graphwright.export.target import Port
 from graphwright.graph.interface import Claim, Intent, entry_points, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.verify.entries import EntryPoint, Side, pair_entries
-from graphwright.verify.inputs.makers import Default
-from graphwright.verify.inputs.spec import InputSpec
 from graphwright.verify.pair import Pair
-from graphwright.verify.verdict import listed
 
 # An export's inputs, by the names under which verification feeds them.
 Inputs = dict[str, Port]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from graphwright.analysis.shapes import most_exact
+from graphwright.data.spec import InputSpec
 from graphwright.errors import ModelError, did_you_mean
 from graphwright.export.ports import Inputs
-from graphwright.verify.inputs.spec import InputSpec
 from graphwright.verify.trials import Trial
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphwright.config.recipe import Recipe
-from graphwright.errors import ModelError
+from graphwright.errors import ModelError, listed
 from graphwright.formats.bundle import require_whole
 from graphwright.formats.read import read_model
 from graphwright.graph.describe import value_json
@@ -19,7 +19,7 @@ from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.check import verify
 from graphwright.verify.inferred import frozen_placeholders, missing_placeholders
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.verdict import Verdict, listed
+from graphwright.verify.verdict import Verdict
 
 
 def recheck(source: str, output: str, recipe: Recipe | None, *, force: bool = False) -> Verdict:

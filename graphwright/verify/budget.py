@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphwright.errors import counted
 from graphwright.graph.dtypes import Array
 from graphwright.verify.compare import is_float
 from graphwright.verify.options import Budget
-from graphwright.verify.verdict import DifferenceError, counted
+from graphwright.verify.verdict import DifferenceError
 
 # The source's value and the output's, for one output on one input.
 Values = tuple[Array, Array]

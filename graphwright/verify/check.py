@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphwright.analysis.training import live_training
-from graphwright.errors import ModelError
+from graphwright.errors import ModelError, UnverifiedError, listed
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model
 from graphwright.graph.node import Edge
@@ -13,7 +13,7 @@ from graphwright.verify.entries import Side, pair_entries, source_side
 from graphwright.verify.identity import changed_nodes, changed_outputs
 from graphwright.verify.loading.need import needs_loading
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict, listed
+from graphwright.verify.verdict import DifferenceError, Verdict
 
 __all__ = ["Verdict", "verify"]
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph
-from graphwright.errors import ModelError
+from graphwright.data.samples import split_samples
+from graphwright.errors import ModelError, UnverifiedError, counted, listed
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import PLACEHOLDER_OPS
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix
@@ -18,7 +19,6 @@ from graphwright.runtime.session import RunError
 from graphwright.verify.compare import DEFAULT_TOLERANCES, Tolerances
 from graphwright.verify.divergence import first_divergence
 from graphwright.verify.evidence import Evidence, Example
-from graphwright.verify.inputs.given import split_samples
 from graphwright.verify.judge import Judge
 from graphwright.verify.limits import Limits
 from graphwright.verify.options import VerifyOptions
@@ -28,13 +28,7 @@ from graphwright.verify.rounding import nudged_results
 from graphwright.verify.runnable.assemble import assemble
 from graphwright.verify.runnable.start import Start, output_start, source_start
 from graphwright.verify.trials import NoInputRunsError, Record, Trial, record
-from graphwright.verify.verdict import (
-    DifferenceError,
-    UnverifiedError,
-    counted,
-    listed,
-    output_at_fault,
-)
+from graphwright.verify.verdict import DifferenceError, output_at_fault
 
 # An agreement is a share, so it takes more inputs than a test for equality does.
 _EXTRA_LOSSY_TRIALS = 28

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphwright.errors import GraphwrightError
+from graphwright.errors import GraphwrightError, listed
 from graphwright.runtime.program import Feeds, Program, Results, variable_label
 from graphwright.runtime.session import RunError
 from graphwright.verify.budget import Loss, Values, loss_within
@@ -18,7 +18,7 @@ from graphwright.verify.rounding import is_rounding
 from graphwright.verify.runnable.start import is_variable
 from graphwright.verify.small_columns import column_gaps
 from graphwright.verify.trials import Record, Trial, trial_name
-from graphwright.verify.verdict import DifferenceError, listed
+from graphwright.verify.verdict import DifferenceError
 
 _Key = tuple[str, int]
 

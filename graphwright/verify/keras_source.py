@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from graphwright.errors import ModelError
+from graphwright.data.samples import load_samples
+from graphwright.errors import ModelError, UnverifiedError
 from graphwright.graph.interface import Claim, Intent, default_interface
 from graphwright.graph.model import Model
 from graphwright.runtime.child import ChildLostError
@@ -10,11 +11,10 @@ from graphwright.runtime.keras_model import KerasExport
 from graphwright.runtime.program import Results
 from graphwright.runtime.session import RunError
 from graphwright.verify.entries import Side, pair_entries
-from graphwright.verify.inputs.given import load_samples
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import make_pair
 from graphwright.verify.reference import Reference
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict
+from graphwright.verify.verdict import DifferenceError, Verdict
 
 
 def compare_with_keras(

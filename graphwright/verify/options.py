@@ -1,35 +1,16 @@
 """A recipe's `verify` section."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from graphwright.data.spec import Feed, Finite
 
 FloatName = Literal["float16", "bfloat16", "float32", "float64"]
-Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Feed(_Section):
-    """How to make one input, where the defaults will not do."""
-
-    shape: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
-        None, description="The shape to feed, with every dim known."
-    )
-    range: tuple[Finite, Finite] | None = Field(
-        None, description="The least and the greatest value to draw."
-    )
-    value: JsonValue = Field(None, description="A fixed value. A scalar fills the shape.")
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if self.range is not None and self.value is not None:
-            raise ValueError("give a range or a value, not both")
-        if self.range is not None and self.range[0] > self.range[1]:
-            raise ValueError("a range is [least, greatest]")
-        return self
 
 
 class Tolerance(_Section):

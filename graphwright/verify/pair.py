@@ -8,21 +8,20 @@ import numpy as np
 from graphwright.analysis.dataflow import FlatEdge
 from graphwright.analysis.ops import with_functions
 from graphwright.analysis.shapes import most_exact, recorded_shape
+from graphwright.data.makers import Between, Booleans, Default, Fixed, Maker
+from graphwright.data.spec import InputSpec, with_feed
+from graphwright.data.uses import InputUses, sparse_part
+from graphwright.errors import UnverifiedError, listed
 from graphwright.graph.attrs import Dims
-from graphwright.graph.interface import Intent
+from graphwright.graph.interface import Intent, assets
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.verify.entries import NOWHERE, EntryPoint, Link, Side
-from graphwright.verify.inputs.given import with_feed
-from graphwright.verify.inputs.makers import Between, Booleans, Default, Fixed, Maker
-from graphwright.verify.inputs.sparse import sparse_part
-from graphwright.verify.inputs.spec import InputSpec
-from graphwright.verify.inputs.uses import InputUses
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.runnable.bare import define_bare_ops, spell_out_bare_ops
 from graphwright.verify.runnable.draft import Draft
 from graphwright.verify.runnable.svdf import unfused_memory
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, listed, output_at_fault
+from graphwright.verify.verdict import DifferenceError, output_at_fault
 
 _MAX_INPUT_BYTES = 1 << 30
 _WITH_DEFAULT = "PlaceholderWithDefault"
@@ -65,7 +64,14 @@ def make_pair(
     with output_at_fault():
         theirs.close()
     _feed_placeholders(pair)
-    uses = InputUses(ours, theirs.flat)
+    files = (source.model.files.get(f"assets/{name}") for name in assets(source.graph).values())
+    uses = InputUses(
+        ours.flat,
+        theirs.flat,
+        ours.cone.everything.values(),
+        ours.held.values(),
+        filter(None, files),
+    )
     for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
         edge = Edge.parse(name)
         spec = _input(pair, uses, links.get(edge, Link(name, edge, edge)), edge in zeroed)

@@ -1,6 +1,7 @@
 """The source's answers on verification's inputs, against which another runtime is judged."""
 
 from graphwright.analysis.dataflow import FlatEdge
+from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array
 from graphwright.runtime.program import Feeds, Results
 from graphwright.runtime.session import RunError
@@ -8,7 +9,7 @@ from graphwright.verify.execution import Execution
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair
 from graphwright.verify.running import passed
-from graphwright.verify.verdict import UnverifiedError, Verdict
+from graphwright.verify.verdict import Verdict
 
 
 class Reference(Execution):

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from graphwright.errors import ModelError, did_you_mean
+from graphwright.data.samples import load_samples
+from graphwright.errors import ModelError, UnverifiedError, counted, did_you_mean, listed
 from graphwright.graph.calls import forwarding_chain
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Intent
@@ -16,14 +17,13 @@ from graphwright.verify.budget import worst
 from graphwright.verify.entries import EntryPoint, Link, Side
 from graphwright.verify.evidence import Evidence, Example
 from graphwright.verify.execution import Execution
-from graphwright.verify.inputs.given import load_samples
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.regions import changed_part
 from graphwright.verify.runnable.nodes import tensor_name
 from graphwright.verify.runnable.safety import UnsafeError, unsafe_nodes
 from graphwright.verify.runnable.start import is_variable, written_variables
-from graphwright.verify.verdict import DifferenceError, UnverifiedError, Verdict, counted, listed
+from graphwright.verify.verdict import DifferenceError, Verdict
 
 _ONLY_THE_PART = "Only the part of the graph that changed was run, as the rest is identical."
 

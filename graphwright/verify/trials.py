@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from graphwright.data import shapes
+from graphwright.data.makers import FIRST_WIDE_STYLE, STYLES, Fixed
+from graphwright.data.spec import Form, Forms, InputSpec, described, make_feeds
+from graphwright.errors import UnverifiedError
 from graphwright.runtime.program import Feeds, Program, Results
 from graphwright.runtime.session import RunError, Runner
 from graphwright.verify.compare import Tolerances, is_float, says_nothing
-from graphwright.verify.inputs import shapes
-from graphwright.verify.inputs.makers import FIRST_WIDE_STYLE, STYLES, Fixed
-from graphwright.verify.inputs.spec import Form, Forms, InputSpec, described, make_feeds
-from graphwright.verify.verdict import UnverifiedError
 
 _MAX_ATTEMPTS = 500
 _SETTINGS = 15

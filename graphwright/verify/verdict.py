@@ -1,6 +1,6 @@
 """What verification concludes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -21,10 +21,6 @@ class Verdict:
     rejection: str | None = None
 
 
-class UnverifiedError(GraphwrightError):
-    """The check cannot be made. The message says why, and what to supply."""
-
-
 class DifferenceError(GraphwrightError):
     """The output is shown to be wrong."""
 
@@ -40,14 +36,3 @@ def output_at_fault() -> Iterator[None]:
         yield
     except ModelError as error:
         raise DifferenceError(f"The output cannot be run: {error}.") from None
-
-
-def listed(names: Iterable[str], limit: int = 3) -> str:
-    """Such as `'a', 'b', 'c' and 2 more`."""
-    names = list(names)
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -30,9 +30,9 @@ def make_exports(
 ) -> tuple[list[Export], dict[str, Written]]:
     """A row for each target, and the files of those that are verified. They lie beside `main`."""
     # Imported here, because most recipes have no export and it takes time.
+    from graphwright.data.samples import load_samples
     from graphwright.export.deliver import Exporter
     from graphwright.rewrites.compress import Compress
-    from graphwright.verify.inputs.given import load_samples
 
     narrow = next((each.weights for each in recipe.rewrites if isinstance(each, Compress)), None)
     arrays = load_samples(samples) if samples else {}

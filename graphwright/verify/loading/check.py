@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Intent
 from graphwright.runtime.loaders import Outcome, call_as_object, call_in_session
@@ -18,7 +19,7 @@ from graphwright.verify.loading.load import Load
 from graphwright.verify.loading.requests import Request, Requests
 from graphwright.verify.loading.vetting import has_safe_signatures, loading_hazard
 from graphwright.verify.running import Call, Runs
-from graphwright.verify.verdict import DifferenceError, UnverifiedError
+from graphwright.verify.verdict import DifferenceError
 
 _SESSION, _OBJECT = "the session loader", "tf.saved_model.load"
 # The graphs have been compared finely already. Here Grappler reorders each side's arithmetic.

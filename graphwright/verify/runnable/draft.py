@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+from graphwright.analysis.arity import check_input_count
 from graphwright.analysis.dataflow import FlatGraph
 from graphwright.analysis.ops import with_functions
 from graphwright.errors import ModelError
@@ -16,7 +17,6 @@ from graphwright.graph.walks import upstream
 from graphwright.runtime.checkpoint import read_variables
 from graphwright.verify.cone import cone_of
 from graphwright.verify.entries import Side
-from graphwright.verify.runnable.arity import check_input_count
 from graphwright.verify.runnable.frozen_writers import disarm_frozen_writers
 from graphwright.verify.runnable.nodes import add, add_placeholder, put
 from graphwright.verify.runnable.safety import Pinned, pin_asset_readers, unsafe_nodes

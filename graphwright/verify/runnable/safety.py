@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 
 from graphwright.analysis.ops import unsafe_ops
+from graphwright.errors import UnverifiedError
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CallFrame, reachable_functions
 from graphwright.graph.dtypes import STRING
@@ -16,7 +17,6 @@ from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import ASSIGN_OPS
 from graphwright.verify.entries import Side
 from graphwright.verify.runnable.nodes import add_constant
-from graphwright.verify.verdict import UnverifiedError
 
 FILE_TABLE_OPS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 _READ_OPS = ("ReadVariableOp", "VarIsInitializedOp")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwright.analysis.ops import is_random, with_functions, writes_variable
-from graphwright.errors import ModelError
+from graphwright.errors import ModelError, UnverifiedError
 from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.calls import CallFrame
 from graphwright.graph.dtypes import Array
@@ -22,7 +22,6 @@ from graphwright.verify.cone import initialiser
 from graphwright.verify.entries import Side
 from graphwright.verify.runnable.assemble import assemble
 from graphwright.verify.runnable.draft import Draft
-from graphwright.verify.verdict import UnverifiedError
 
 # Runs a program that takes no input, and returns its values by label.
 Evaluate = Callable[[Program], Feeds]

@@ -1,46 +1,16 @@
-"""What the user gives: a recipe's `feeds`, and the arrays of its `samples` file."""
+"""The real inputs that a user gives in an .npz file."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from graphwright.errors import ConfigError
+from graphwright.data.spec import InputSpec, cast
+from graphwright.errors import ConfigError, UnverifiedError
 from graphwright.graph.dtypes import Array
 from graphwright.runtime.program import Feeds
-from graphwright.verify.inputs.makers import Between, Fixed, Maker
-from graphwright.verify.inputs.spec import InputSpec
-from graphwright.verify.options import Feed
-from graphwright.verify.verdict import UnverifiedError
-
-
-def with_feed(spec: InputSpec, feed: Feed) -> InputSpec:
-    dims, makers = spec.dims, tuple[Maker, ...]()
-    if feed.shape is not None:
-        dims = feed.shape
-    if feed.range is not None:
-        least, greatest = feed.range
-        if spec.dtype.kind in ("int", "bool"):
-            least, greatest = _cast(np.array(feed.range), spec, "verify.feeds").tolist()
-        elif spec.dtype.kind == "string":
-            raise UnverifiedError(f"verify.feeds gives a range for {spec.name!r}, a string.")
-        makers = (Between(least, greatest, spec.dtype.kind in ("int", "bool")),)
-    elif feed.value is not None:
-        try:
-            value = _cast(np.array(feed.value), spec, "verify.feeds")
-            if value.ndim and feed.shape is not None:
-                value = value.reshape(feed.shape)
-        except ValueError:
-            raise UnverifiedError(
-                f"verify.feeds gives {spec.name!r} a value that is not an array of its shape."
-            ) from None
-        dims, makers = value.shape if value.ndim else dims, (Fixed(value),)
-    if makers:
-        return replace(spec, dims=dims, makers=makers, is_setting=False)
-    return replace(spec, dims=dims)
 
 
 def load_samples(path: Path) -> dict[str, Array]:
@@ -56,7 +26,7 @@ def split_samples(arrays: dict[str, Array], inputs: Sequence[InputSpec]) -> list
     columns = {}
     for each in inputs:
         if key := next((name for name in each.names if name in arrays), None):
-            columns[each.name] = _rows(_cast(arrays[key], each, "verify.samples"), each)
+            columns[each.name] = _rows(cast(arrays[key], each, "verify.samples"), each)
     counts = {len(rows) for rows in columns.values()}
     if len(counts - {1}) > 1 or 0 in counts:
         sizes = ", ".join(f"{len(rows)} for {name!r}" for name, rows in columns.items())
@@ -90,16 +60,3 @@ def _rows(array: Array, spec: InputSpec) -> list[Array]:
         f"verify.samples has the shape {list(array.shape)} for {spec.name!r}, "
         f"which takes {list(dims)}."
     )
-
-
-def _cast(array: Array, spec: InputSpec, origin: str) -> Array:
-    """Floats may round. No other value may change."""
-    is_text = array.dtype.kind in "SU"
-    if spec.dtype.kind == "string" and is_text:
-        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
-    if spec.dtype.kind != "string" and array.dtype.kind in "biufc":
-        with np.errstate(all="ignore"):
-            cast = (array if spec.dtype.kind == "complex" else array.real).astype(spec.dtype.numpy)
-        if spec.dtype.kind in ("float", "complex") or np.array_equal(cast, array):
-            return cast
-    raise UnverifiedError(f"{origin} has values for {spec.name!r} that are not {spec.dtype}.")

@@ -1,12 +1,16 @@
 """Chooses how to make a tensor from what the graph goes on to do with it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
+from graphwright.analysis.arity import positions
 from graphwright.analysis.dataflow import ARITHMETIC_OPS, FlatEdge, FlatGraph, NodePath
 from graphwright.analysis.ops import (
     COMPARING_OPS,
@@ -16,25 +20,31 @@ from graphwright.analysis.ops import (
     is_random,
     with_functions,
 )
-from graphwright.graph.calls import reachable_functions
-from graphwright.graph.dtypes import STRING, Array, DType
-from graphwright.graph.interface import assets
-from graphwright.graph.node import Node
-from graphwright.graph.variables import VARIABLE_OPS
-from graphwright.verify.inputs.features import PARSING_OPS, parsed_features
-from graphwright.verify.inputs.makers import Between, Fixed, Floats, Indices, Integers, Maker
-from graphwright.verify.inputs.strings import (
+from graphwright.data.makers import (
     Base64,
+    Between,
     Feature,
+    Fixed,
+    Floats,
     Image,
+    Indices,
+    Integers,
+    Maker,
     Numbers,
     Raw,
     SerialisedExample,
+    Shape,
     Strings,
     Wav,
     Words,
 )
-from graphwright.verify.runnable.draft import Draft
+from graphwright.graph.attrs import Dims, dims_of
+from graphwright.graph.blob import Blob
+from graphwright.graph.calls import reachable_functions
+from graphwright.graph.dtypes import STRING, Array, DType, dtype_of
+from graphwright.graph.node import Node
+from graphwright.graph.schema import op_definition
+from graphwright.graph.variables import VARIABLE_OPS
 
 _MOVING_OPS = (
     RESHAPING_OPS
@@ -47,18 +57,37 @@ _IMAGE_OPS = frozenset({"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeI
 _IMAGE_SIZES = (64, 224, 28, 32, 96, 128, 256, 299)
 _MAX_WORDS = 2000
 _MAX_FAVOURED = 1000
+PARSING_OPS = frozenset(
+    {"ParseExample", "ParseExampleV2", "ParseSingleExample"}
+    | {"ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample"}
+)
+_VARIABLE_COUNT = 2
+_SIDE = 4
+_USUAL_RANK = 2
 
 
 class InputUses:
-    """`other` is the output, whose tables show which rows are worth looking up."""
+    """`flat` is what the source's outputs need, and `other` the same of the graph that it will be
+    compared with, whose tables show which rows are worth looking up.
 
-    def __init__(self, draft: Draft, other: FlatGraph) -> None:
-        self.draft, self.flat, self.other = draft, draft.flat, other
+    `nodes` are all that a run needs, with those that fill tables. `held` are the values that a
+    checkpoint gives, and `assets` the files that tables are read from.
+    """
+
+    def __init__(
+        self,
+        flat: FlatGraph,
+        other: FlatGraph,
+        nodes: Iterable[Node],
+        held: Iterable[Array] = (),
+        assets: Iterable[Blob] = (),
+    ) -> None:
+        self.flat, self.other, self.held, self.assets = flat, other, list(held), list(assets)
+        self.nodes = [node for _, node in with_functions(flat.graph, nodes)]
 
     @cached_property
     def _ops(self) -> set[str]:
-        nodes = self.draft.cone.nodes.values()
-        return {node.op for _, node in with_functions(self.draft.graph, nodes)}
+        return {node.op for _, node in with_functions(self.flat.graph, self.flat.nodes.values())}
 
     def makers(self, value: FlatEdge, dtype: DType) -> list[Maker]:
         """For numbers and strings, the likeliest first."""
@@ -93,7 +122,7 @@ class InputUses:
         return False
 
     def _with_callees(self, node: Node) -> list[Node]:
-        functions = reachable_functions(self.draft.graph, [node], gradients=False)
+        functions = reachable_functions(self.flat.graph, [node], gradients=False)
         return [node, *(each for body in functions.values() for each in body)]
 
     def _indices(self, value: FlatEdge, dtype: DType) -> Iterator[Indices]:
@@ -209,18 +238,16 @@ class InputUses:
     def _vocabulary(self) -> tuple[bytes, ...]:
         """The strings that the model holds in constants and in assets."""
         words: list[bytes] = []
-        model, graph = self.draft.original
-        for _, node in with_functions(self.draft.graph, self.draft.cone.everything.values()):
+        for node in self.nodes:
             if node.op == "Const" and node.get_type("dtype") is STRING:
                 tensor = node.get_tensor()
                 words += list(next(tensor.blocks())[:_MAX_WORDS]) if tensor.size > 1 else []
-        for held in self.draft.held.values():  # The keys of a table that a checkpoint fills.
+        for held in self.held:  # The keys of a table that a checkpoint fills.
             if held.dtype == object and held.ndim:  # A dense table repeats its empty key.
                 words += islice(dict.fromkeys(held.flat), _MAX_WORDS)
-        for name in assets(graph).values():
-            if file := model.files.get(f"assets/{name}"):
-                lines = file.read(0, 1 << 16).splitlines()[:_MAX_WORDS]
-                words += [line.partition(b"\t")[0] for line in lines]
+        for file in self.assets:
+            lines = file.read(0, 1 << 16).splitlines()[:_MAX_WORDS]
+            words += [line.partition(b"\t")[0] for line in lines]
         return tuple(dict.fromkeys(filter(None, words)))
 
 
@@ -234,3 +261,82 @@ def shape_of(node: Node) -> tuple[int, ...]:
     if node.op == "Const":
         return node.get_tensor().shape
     return (node.get_shape("shape") or ()) if node.op in VARIABLE_OPS else ()
+
+
+class Parsed(NamedTuple):
+    """`port` is the node's output that holds its values."""
+
+    key: str
+    dtype: DType
+    size: int
+    port: int
+    is_sequence: bool
+
+
+def parsed_features(node: Node, constant: Callable[[int], Array]) -> list[Parsed]:
+    """`constant` gives the value of the node's input at a position.
+
+    All six ops name their parts alike: for the output `context_dense_values`, the keys are the
+    input or the attr `context_dense_keys`, and the shapes are the attr `context_dense_shapes`.
+    """
+    definition = op_definition(node.op)
+    assert definition is not None
+    inputs, ports = positions(node, definition.input_arg), positions(node, definition.output_arg)
+    found = []
+    for argument in definition.output_arg:
+        if not argument.name.endswith("_values"):
+            continue
+        group = argument.name.removesuffix("values")
+        if f"{group}keys" in inputs:
+            keys = [key for at in inputs[f"{group}keys"] for key in constant(at).flat]
+        else:
+            keys = node.get_list(f"{group}keys", "s")
+        shapes = node.get_list(f"{group}shapes", "shape") if "dense" in group else []
+        types = node.get_list(argument.type_list_attr, "type")
+        for at, (key, enum) in enumerate(zip(keys, types, strict=False)):
+            dims = dims_of(shapes[at]) if at < len(shapes) else None
+            count = math.prod(size if size >= 0 else _VARIABLE_COUNT for size in dims or ())
+            found.append(
+                Parsed(
+                    key.decode(errors="replace"),
+                    dtype_of(enum),
+                    _VARIABLE_COUNT if dims is None else count,
+                    ports[argument.name][at],
+                    group.startswith("feature_list"),
+                )
+            )
+    return found
+
+
+class SparsePart(NamedTuple):
+    dims: Dims
+    makers: list[Maker]
+
+
+@dataclass(frozen=True)
+class _Diagonal:
+    """In order and with no repeats, as most sparse ops require."""
+
+    def __call__(self, generator: Generator, shape: Shape, style: int) -> Array:
+        return np.broadcast_to(np.arange(shape[0])[:, np.newaxis], shape)
+
+
+def sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> SparsePart | None:
+    """Told by the name of the argument that a sparse op takes it as."""
+    rank = dims[-1] if dims and dims[-1] > 0 else _USUAL_RANK
+    for site, position in flat.after(value, lambda node, _: node.op == "Identity"):
+        node = flat.nodes[site]
+        definition = op_definition(node.op) if "Sparse" in node.op else None
+        names = [argument.name for argument in definition.input_arg] if definition else []
+        name = names[position] if position < len(names) else ""
+        if not any(each.endswith("shape") for each in names):
+            continue
+        if name.endswith("indices"):
+            return SparsePart((dims[0] if dims else -1, rank), [_Diagonal()])
+        if name.endswith("shape") and name != "new_shape":
+            sizes = np.full(rank, _SIDE)
+            is_product = node.op == "SparseTensorDenseMatMul"
+            if is_product and (weights := shape_of(flat.origin(flat.inputs[site][3]))):
+                sizes[-1] = weights[0]
+            return SparsePart((rank,), [Fixed(sizes)])
+    return None

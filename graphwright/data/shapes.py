@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, permutations, product
 
+from graphwright.data.makers import Shape
+from graphwright.data.spec import Form, Forms, InputSpec, element_count
 from graphwright.graph.attrs import Dims
-from graphwright.verify.inputs.makers import Shape
-from graphwright.verify.inputs.spec import Form, Forms, InputSpec, element_count
 
 _BATCH, _SIDE, _CHANNELS = 2, 32, 3
 _COMMON_SIZES = (1, 64, 128, 28, 224, 256, 96, 299, 512, 8, 2, 3)

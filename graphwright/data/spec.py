@@ -1,0 +1,137 @@
+"""One input of a graph, and the ways in which it might be filled."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from graphwright.data.makers import Between, Fixed, Maker, Shape
+from graphwright.errors import UnverifiedError
+from graphwright.graph.attrs import Dims
+from graphwright.graph.dtypes import Array, DType
+from graphwright.runtime.program import Feeds
+
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Form(NamedTuple):
+    """A choice for one input: its shape, and which of its makers fills it."""
+
+    shape: Shape
+    maker: int = 0
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """`names` are all that users may call it, and the first is the key of its feeds.
+
+    The makers are alternatives, of which the first that works is used. For a setting, such as a
+    flag or a rate, each is worth a trial of its own.
+    """
+
+    names: tuple[str, ...]
+    dtype: DType
+    dims: Dims
+    makers: tuple[Maker, ...]
+    is_setting: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+Forms = tuple[Form, ...]
+
+
+class Feed(BaseModel):
+    """How to make one input, where the defaults will not do."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    shape: tuple[Annotated[int, Field(ge=0)], ...] | None = Field(
+        None, description="The shape to feed, with every dim known."
+    )
+    range: tuple[Finite, Finite] | None = Field(
+        None, description="The least and the greatest value to draw."
+    )
+    value: JsonValue = Field(None, description="A fixed value. A scalar fills the shape.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.range is not None and self.value is not None:
+            raise ValueError("give a range or a value, not both")
+        if self.range is not None and self.range[0] > self.range[1]:
+            raise ValueError("a range is [least, greatest]")
+        return self
+
+
+def with_feed(spec: InputSpec, feed: Feed) -> InputSpec:
+    dims, makers = spec.dims, tuple[Maker, ...]()
+    if feed.shape is not None:
+        dims = feed.shape
+    if feed.range is not None:
+        least, greatest = feed.range
+        if spec.dtype.kind in ("int", "bool"):
+            least, greatest = cast(np.array(feed.range), spec, "verify.feeds").tolist()
+        elif spec.dtype.kind == "string":
+            raise UnverifiedError(f"verify.feeds gives a range for {spec.name!r}, a string.")
+        makers = (Between(least, greatest, spec.dtype.kind in ("int", "bool")),)
+    elif feed.value is not None:
+        try:
+            value = cast(np.array(feed.value), spec, "verify.feeds")
+            if value.ndim and feed.shape is not None:
+                value = value.reshape(feed.shape)
+        except ValueError:
+            raise UnverifiedError(
+                f"verify.feeds gives {spec.name!r} a value that is not an array of its shape."
+            ) from None
+        dims, makers = value.shape if value.ndim else dims, (Fixed(value),)
+    if makers:
+        return replace(spec, dims=dims, makers=makers, is_setting=False)
+    return replace(spec, dims=dims)
+
+
+def cast(array: Array, spec: InputSpec, origin: str) -> Array:
+    """Floats may round. No other value may change."""
+    is_text = array.dtype.kind in "SU"
+    if spec.dtype.kind == "string" and is_text:
+        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(object)
+    if spec.dtype.kind != "string" and array.dtype.kind in "biufc":
+        with np.errstate(all="ignore"):
+            converted = (array if spec.dtype.kind == "complex" else array.real).astype(
+                spec.dtype.numpy
+            )
+        if spec.dtype.kind in ("float", "complex") or np.array_equal(converted, array):
+            return converted
+    raise UnverifiedError(f"{origin} has values for {spec.name!r} that are not {spec.dtype}.")
+
+
+def make_feeds(inputs: Sequence[InputSpec], forms: Forms, style: int, seed: Sequence[int]) -> Feeds:
+    feeds = {}
+    for each, form in zip(inputs, forms, strict=True):
+        generator = np.random.default_rng([*seed, zlib.crc32(each.name.encode())])
+        values = each.makers[form.maker](generator, form.shape, style)
+        if values is not None:
+            feeds[each.name] = np.array(values).astype(each.dtype.numpy)
+    return feeds
+
+
+def element_count(forms: Forms) -> int:
+    return sum(math.prod(form.shape) for form in forms)
+
+
+def described(feeds: Feeds, limit: int = 4) -> str:
+    """Such as `x [2, 3], is_training=False`."""
+    parts = [f"{name}{_described(value)}" for name, value in feeds.items()]
+    return ", ".join(parts[:limit] + ["..."] * (len(parts) > limit))
+
+
+def _described(value: Array) -> str:
+    if value.ndim or value.dtype == object:
+        return f" {list(value.shape)}"
+    item = value.item()
+    return f"={item:.3g}" if isinstance(item, float) else f"={item}"

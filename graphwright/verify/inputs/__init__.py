@@ -1,1 +1,0 @@
-"""Makes values for a graph to be fed."""
