@@ -24,6 +24,7 @@ from graphwright.audit.parquet import (
     open_file,
     read_footer,
     reading,
+    unknown_columns,
     write_merged,
 )
 from graphwright.audit.schema import TABLES
@@ -142,8 +143,7 @@ def _locate(table: str, sources: list[_Source]) -> list[tuple[str, _Extent]]:
 
 def _require_known_columns(table: str, file: pq.ParquetFile, uri: str) -> None:
     read_footer(file.metadata, uri)
-    # A tool that has rewritten a file may have stored the folder's date in it.
-    if unknown := sorted(set(file.schema_arrow.names) - {*TABLES[table], "date"}):
+    if unknown := unknown_columns(table, file.schema_arrow):
         raise StorageError(
             f"{uri} has columns that this release would drop ({', '.join(unknown)}); "
             "upgrade graphwright to compact it"

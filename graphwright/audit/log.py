@@ -51,7 +51,7 @@ class AuditLog:
     @staticmethod
     def seal(result: Result, changes: Sequence[Change]) -> str:
         """The result's `changes_sha256`."""
-        return seal_columns(change_columns(result, changes))
+        return seal_columns(change_columns(result, changes), result.measurements)
 
     def write_changes(self, result: Result, changes: Sequence[Change]) -> None:
         """Write a journal. Readers see it once its result is committed or written."""
@@ -97,7 +97,7 @@ class AuditLog:
             record = json.loads(self.store.read(commit.key))
             require_known_version(record["format_version"], uri)
             return Result.from_row(record["result"])
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(uri, f"is a damaged commit record: {error}") from error
 
     def is_empty(self) -> bool:

@@ -13,7 +13,14 @@ import pyarrow.parquet as pq
 
 from graphwright.audit.damage import damaged
 from graphwright.audit.rows import Columns, Result
-from graphwright.audit.schema import EXPORTS, FORMAT_VERSION, SHARED, TABLES, require_known_version
+from graphwright.audit.schema import (
+    FORMAT_VERSION,
+    NESTED,
+    SHARED,
+    TABLES,
+    Kind,
+    require_known_version,
+)
 
 # A row group is the least that a question can read, so it is kept small.
 GROUP_ROWS = 16_384
@@ -32,8 +39,6 @@ _TYPES = {
     "measure": pa.float64(),
     "bytes": pa.binary(),
 }
-_EXPORT = pa.struct([(name, _TYPES[kind]) for name, kind in EXPORTS.items()])
-_TYPES["exports"] = pa.list_(pa.field("element", _EXPORT))
 
 # Row groups are skipped by these. Statistics of the rest would only swell the footer.
 _FILTERED = ("result_id", "run_id", "finished_at", "repository", "model", "rewrite", "action")
@@ -42,7 +47,25 @@ _FILTERED = ("result_id", "run_id", "finished_at", "repository", "model", "rewri
 @cache
 def arrow_schema(table: str) -> pa.Schema:
     """The schema of `results` or `changes`."""
-    return pa.schema([(name, _TYPES[kind]) for name, kind in TABLES[table].items()])
+    return pa.schema(_fields(TABLES[table]))
+
+
+def _fields(columns: dict[str, Kind]) -> Iterator[tuple[str, pa.DataType]]:
+    for name, kind in columns.items():
+        if kind == "rows":
+            yield name, pa.list_(pa.field("element", pa.struct(_fields(NESTED[name]))))
+        else:
+            yield name, _TYPES[kind]
+
+
+def unknown_columns(table: str, schema: pa.Schema) -> list[str]:
+    """What a later release has added to a file, as `cost` or `exports.cost`."""
+    # A tool that has rewritten a file may have stored the folder's date in it.
+    unknown = set(schema.names) - {*TABLES[table], "date"}
+    for name in NESTED.keys() & schema.names:
+        fields = schema.field(name).type.value_type
+        unknown |= {f"{name}.{each.name}" for each in fields if each.name not in NESTED[name]}
+    return sorted(unknown)
 
 
 def to_table(table: str, column: Columns) -> pa.Table:

@@ -14,7 +14,7 @@ from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
 from graphwright.audit.reader import read_results
 from graphwright.audit.rows import storable
-from graphwright.audit.schema import CHANGES, EXPORTS, RESULTS, SHARED
+from graphwright.audit.schema import CHANGES, NESTED, RESULTS, SHARED
 from graphwright.audit.scope import WHOLE_LOG, Scope
 from graphwright.errors import ConfigError, StorageError
 from graphwright.storage.scratch import scratch_folder
@@ -29,10 +29,9 @@ _CURRENT = """
         PARTITION BY repository, model ORDER BY finished_at DESC, result_id DESC) = 1
 """
 
-_EXPORTS = f"""
-    CREATE VIEW exports AS
-    SELECT {", ".join(SHARED)}, unnest(export)
-    FROM (SELECT {", ".join(SHARED)}, unnest(exports) AS export FROM results)
+_NESTED = f"""
+    SELECT {", ".join(SHARED)}, unnest(each)
+    FROM (SELECT {", ".join(SHARED)}, unnest({{}}) AS each FROM results)
 """
 
 # A crash can leave changes with no result.
@@ -50,7 +49,7 @@ _MISTAKES = (
 
 
 class Session:
-    """One moment of the log, as the views `results`, `current`, `exports` and `changes`.
+    """One moment of the log, as the views `results`, `current`, `changes` and those of `NESTED`.
 
     `changes` must first be opened. `history` is every result, whatever the scope.
     """
@@ -65,7 +64,12 @@ class Session:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.view("results", self.results)
         database.execute(_CURRENT)
-        database.execute(_EXPORTS)
+        for name in NESTED:
+            # An export that was recorded before exports had names goes by its target's.
+            columns = "* REPLACE (coalesce(name, target) AS name)" if name == "exports" else "*"
+            database.execute(
+                f"CREATE VIEW {name} AS SELECT {columns} FROM ({_NESTED.format(name)})"
+            )
 
     @cached_property
     def change_files(self) -> ChangeFiles:
@@ -130,7 +134,7 @@ def query(
     """Run SQL over the views of a `Session`. Pass users' text as `parameters`."""
     if not sql.strip(" \t\r\n;"):
         raise ConfigError(f"the query is empty\n\n{_columns()}")
-    named = set(re.findall(r"\b(results|current|changes|exports)\b", sql.lower()))
+    named = {"results", "current", "changes", *NESTED}.intersection(re.findall(r"\w+", sql.lower()))
 
     def run(session: Session) -> pa.Table:
         # SHOW TABLES names no view, and should list them all.
@@ -142,5 +146,6 @@ def query(
 
 
 def _columns() -> str:
-    views = {"results, current": RESULTS, "changes": CHANGES, "exports": [*SHARED, *EXPORTS]}
+    views = {"results, current": [*RESULTS], "changes": [*CHANGES]}
+    views |= {name: [*SHARED, *columns] for name, columns in NESTED.items()}
     return "\n\n".join(f"{name}: {', '.join(columns)}" for name, columns in views.items())

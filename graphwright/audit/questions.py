@@ -79,7 +79,8 @@ _TRACE = """
         source_uri, source_sha256, output_uri, output_sha256, actor, tool_version,
         tensorflow_version, recipe_name, recipe_hash, recipe
     FROM (
-        SELECT *, [each.target FOR each IN exports IF len([line FOR line IN output_files
+        SELECT *, [coalesce(each.name, each.target) FOR each IN exports
+            IF len([line FOR line IN output_files
             IF starts_with(line, $digest) AND list_contains(each.files, line[67:])]) > 0
         ][1] AS export
         FROM results

@@ -56,7 +56,7 @@ def _export_fault(result: Result, into: Path) -> str | None:
     for export in result.exports:
         for name in export["files"] if export["uri"] else ():
             store = open_store(split(export["uri"] or "")[0])
-            which = f"its {export['target']} export {store.uri(name)}"
+            which = f"its {export['name']} export {store.uri(name)}"
             if (entry := store.stat(name)) is None:
                 return f"{which} is missing"
             if (found := Blob.of_file(store.fetch(entry, into)).sha256()) != recorded.get(name):

@@ -1,31 +1,37 @@
-"""The rows of the two tables as Python values, and the seal that ties changes to a result."""
+"""The rows of the tables as Python values, and the seal that ties them to a result."""
 
 import hashlib
 import json
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
 from typing import Any, Literal, Self, TypedDict
 
 from graphwright import __version__
-from graphwright.audit.schema import CHANGES, RESULTS, SEALED, SHARED
+from graphwright.audit.schema import CHANGES, NESTED, RESULTS, SEALED, SHARED, Kind
 from graphwright.graph.change import Change
 
 Status = Literal["published", "failed", "rejected", "withdrawn"]
+Evidence = Literal["static", "generated", "samples", "labelled"]
 
 # Gives one column of a result's changes at a time, so that a long journal is never copied whole.
 Columns = Callable[[str], Sequence[Any]]
 
 _MAY_NAME_FILES = ("fields", "reason")
+_NUMBERS: dict[Kind, Callable[[Any], Any]] = {"measure": float, "count": int}
 
 
 class Export(TypedDict):
-    """One target of one result. `uri` and `sha256` are of the first of its `files`."""
+    """One export of one result. `uri` and `sha256` are of the first of its `files`.
 
+    `name` tells a result's exports apart, and is the target's unless the recipe gives another.
+    """
+
+    name: str
     target: str
     status: Status
     error: str | None
@@ -37,6 +43,23 @@ class Export(TypedDict):
     bytes: int | None
     converter_version: str
     files: list[str]
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One figure of one artefact: `source`, `output`, or an export's name.
+
+    `low` and `high` bound its 95% interval. `cpu` is for figures that depend on the machine.
+    """
+
+    artefact: str
+    metric: str
+    value: float
+    low: float | None = None
+    high: float | None = None
+    sample_count: int | None = None
+    evidence: Evidence | None = None
+    cpu: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -79,31 +102,30 @@ class Result:
     restored_result_id: str | None = None
     source_outputs: list[str] | None = None
     exports: list[Export] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
 
     # Not a column: the `warning` rows on the model as a whole, for the run that made them to show.
     warnings = tuple[str, ...]()
 
     def as_row(self) -> dict[str, Any]:
         """The values as Parquet holds them."""
-        return {name: storable(getattr(self, name)) for name in RESULTS}
+        measurements = list(map(asdict, self.measurements))
+        return _as_stored(vars(self) | {"measurements": measurements}, RESULTS)
 
     def as_json(self) -> dict[str, Any]:
-        """The row in strict JSON's types, where an infinite error is the text `inf`."""
-        row = self.as_row()
-        row["finished_at"] = _instant(self.finished_at)
-        if self.max_abs_error is not None and not math.isfinite(self.max_abs_error):
-            row["max_abs_error"] = str(self.max_abs_error)
-        return row
+        """The row in strict JSON's types, where an infinite figure is the text `inf`."""
+        return {name: _as_strict_json(value) for name, value in self.as_row().items()}
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
-        """The inverse of both `as_row` and `as_json`."""
-        values = {name: row[name] for name in RESULTS if name in row}
-        if isinstance(values["finished_at"], str):
-            values["finished_at"] = datetime.fromisoformat(values["finished_at"])
-        if values.get("max_abs_error") is not None:
-            values["max_abs_error"] = float(values["max_abs_error"])
-        values |= {name: values.get(name) or [] for name in ("output_files", "exports")}
+        """The inverse of both `as_row` and `as_json`. A column that the row lacks is null."""
+        if missing := [name for name in (*SHARED, "status") if name not in row]:
+            raise ValueError(f"it has no {missing[0]}")
+        values = _as_stored(row, RESULTS)
+        values["output_files"] = values["output_files"] or []
+        values["measurements"] = [Measurement(**each) for each in values["measurements"]]
+        for export in values["exports"]:
+            export["name"] = export["name"] or export["target"]
         return cls(**values)
 
 
@@ -137,8 +159,9 @@ def change_columns(result: Result, changes: Sequence[Change]) -> Columns:
     return column
 
 
-def seal_columns(column: Columns) -> str:
-    """`changes_sha256`: a digest of one result's changes, a column at a time in `seq` order."""
+def seal_columns(column: Columns, measurements: Sequence[Measurement] = ()) -> str:
+    """`changes_sha256`: a digest of one result's changes, a column at a time in `seq` order, and
+    then of its measurements."""
     digest = hashlib.sha256()
     for name in SEALED:
         values = column(name)
@@ -149,7 +172,37 @@ def seal_columns(column: Columns) -> str:
                 digest.update(patch)
             values = [None if patch is None else len(patch) for patch in values]
         digest.update(json.dumps(values, separators=(",", ":"), default=_sealable).encode())
+    for each in measurements:
+        # Nulls are left out, so that a later column breaks no seal.
+        row = _as_stored(asdict(each), NESTED["measurements"])
+        known = {name: value for name, value in row.items() if value is not None}
+        digest.update(json.dumps(known, sort_keys=True).encode())
     return digest.hexdigest()
+
+
+def _as_stored(row: Mapping[str, Any], columns: Mapping[str, Kind]) -> dict[str, Any]:
+    """Exactly these columns, at every depth, whichever release wrote the row and in which form."""
+    stored = {}
+    for name, kind in columns.items():
+        value = row.get(name)
+        if kind == "rows":
+            value = [_as_stored(each, NESTED[name]) for each in value or ()]
+        elif kind == "time" and isinstance(value, str):
+            value = datetime.fromisoformat(value)
+        elif value is not None:
+            value = _NUMBERS.get(kind, storable)(value)
+        stored[name] = value
+    return stored
+
+
+def _as_strict_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_strict_json(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_strict_json, value))
+    if isinstance(value, datetime):
+        return _instant(value)
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _sealable(value: Any) -> str | int:
@@ -166,6 +219,4 @@ def storable(value: Any) -> Any:
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, list):
         return [storable(item) for item in value]
-    if isinstance(value, dict):
-        return {key: storable(item) for key, item in value.items()}
-    return float(value) if isinstance(value, float) else value
+    return value

@@ -1,4 +1,4 @@
-"""The columns of the two tables, and the version of the format."""
+"""The columns of the tables, and the version of the format."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from graphwright.errors import StorageError
 # Raised only by a change that an older reader would misread. A new column does not raise it.
 FORMAT_VERSION = 1
 
-Kind = Literal["text", "texts", "time", "count", "shape", "measure", "bytes", "exports"]
+Kind = Literal["text", "texts", "time", "count", "shape", "measure", "bytes", "rows"]
 
 RESULTS: dict[str, Kind] = {
     "result_id": "text",
@@ -42,10 +42,10 @@ RESULTS: dict[str, Kind] = {
     "tensorflow_version": "text",
     "restored_result_id": "text",
     "source_outputs": "texts",
-    "exports": "exports",
+    "exports": "rows",
+    "measurements": "rows",
 }
 
-# A result holds its exports, so that one commit covers them. Queries see them as a table.
 EXPORTS: dict[str, Kind] = {
     "target": "text",
     "status": "text",
@@ -58,7 +58,22 @@ EXPORTS: dict[str, Kind] = {
     "bytes": "count",
     "converter_version": "text",
     "files": "texts",
+    "name": "text",
 }
+
+MEASUREMENTS: dict[str, Kind] = {
+    "artefact": "text",
+    "metric": "text",
+    "value": "measure",
+    "low": "measure",
+    "high": "measure",
+    "sample_count": "count",
+    "evidence": "text",
+    "cpu": "text",
+}
+
+# A result holds these rows, so that one commit covers them. Queries see each as a table.
+NESTED = {"exports": EXPORTS, "measurements": MEASUREMENTS}
 
 # The seal covers these columns in this order. Editing them would break every seal ever written.
 SEALED: dict[str, Kind] = {

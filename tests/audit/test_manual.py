@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from graphwright.audit.compact import compact
 from graphwright.audit.log import AuditLog
-from graphwright.audit.schema import TABLES
+from graphwright.audit.schema import NESTED, SHARED, TABLES
 from graphwright.cli import main
 from graphwright.cli.audit import audit
 from support.audit import answer, change, files, record, sealed
@@ -93,11 +93,12 @@ def test_other_tools_agree_after_a_crash_and_during_a_compaction(
     assert sorted(rows) == answer(log, "SELECT result_id, seq, reason FROM changes ORDER BY ALL")
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", TABLES | NESTED)
 def test_every_column_is_described(table):
     section = (ROOT / PAGE).read_text().split(f"### `{table}`")[1].split("\n#")[0]
+    columns = TABLES.get(table) or [*SHARED, *NESTED[table]]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
-    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(TABLES[table])
+    assert sorted(re.findall(r"`(\w+)`", first_cells)) == sorted(columns)
 
 
 @pytest.mark.parametrize("name", audit.commands)

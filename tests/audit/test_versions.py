@@ -7,12 +7,14 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from graphwright.audit.check import check
 from graphwright.audit.compact import compact
 from graphwright.audit.log import AuditLog
+from graphwright.audit.rows import Measurement
 from graphwright.pipeline.fetch import fetch_model
 from support.audit import answer, audit, audit_json, change, files, record
 
@@ -78,6 +80,50 @@ def test_a_later_column_is_read_past_and_never_compacted_away(log):
     assert answer(log, "SELECT node FROM changes") == [("x",)]
     assert "columns that this release would drop (cost)" in audit(log, "compact", status=1).stderr
     assert files(log, "changes") == [path]
+
+
+def test_a_later_field_of_an_export_is_read_past_and_never_compacted_away(log):
+    result = record(log, "a", status="rejected", exports=[{"target": "onnx"}])
+    [path] = files(log, "results")
+
+    def extended(table):
+        exports = [[{"target": "onnx", "cost": 1}]]
+        return table.drop_columns("exports").append_column("exports", [exports])
+
+    rewrite_file(path, extended)
+    assert answer(log, "SELECT result_id, name FROM exports") == [(result.result_id, "onnx")]
+    assert "would drop (exports.cost)" in audit(log, "compact", status=1).stderr
+
+
+def without(row, name):
+    return {key: value for key, value in row.items() if key != name}
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [
+        *(("results", name) for name in ("tool_version", "output_files", "exports")),
+        *(("exports", name) for name in ("name", "files", "max_abs_error")),
+        ("measurements", "cpu"),
+    ],
+)
+def test_a_result_from_before_a_column_existed_is_not_called_altered(log, table, column):
+    export = {"name": "onnx", "target": "onnx", "files": [], "max_abs_error": float("nan")}
+    columns = {"exports": [export], "measurements": [Measurement("onnx", "bytes", 9)]}
+    uris = {"source_uri": f"{log.location}/gone.pb", "output_uri": f"{log.location}/out.pb"}
+    result = record(log, "a", **columns, **uris)
+
+    def older(row):
+        if table == "results":
+            return without(row, column)
+        return row | {table: [without(each, column) for each in row[table]]}
+
+    path = Path(log.location, result.commit)
+    path.write_text(json.dumps({"format_version": 1, "result": older(result.as_json())}))
+    rewrite_file(files(log, "results")[0], lambda _: pa.Table.from_pylist([older(result.as_row())]))
+    for _ in ("as written", "compacted by this release"):
+        assert [row["outcome"] for row in audit_json(log, "check")] == ["not_replayable"]
+        compact(log)
 
 
 @pytest.mark.parametrize("table", ["results", "changes"])

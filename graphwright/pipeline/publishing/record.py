@@ -70,6 +70,7 @@ def measured_columns(made: Transformed) -> dict[str, Any]:
         "nodes_after": made.nodes_after,
         "bytes_before": made.bytes_before,
         "bytes_after": made.bytes_after,
+        "measurements": made.measurements,
     }
 
 

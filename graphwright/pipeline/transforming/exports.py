@@ -48,6 +48,7 @@ def make_exports(
         verdict = made.verdict
         rows.append(
             Export(
+                name=target.name,
                 target=target.name,
                 status="published" if made.status == "verified" else made.status,
                 error=made.error,

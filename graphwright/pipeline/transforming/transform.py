@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 
-from graphwright.audit.rows import Export
+from graphwright.audit.rows import Export, Measurement
 from graphwright.config.recipe import Recipe
 from graphwright.errors import ModelError
 from graphwright.formats.bundle import require_whole
@@ -50,6 +50,7 @@ class Transformed:
     rejection: str | None = None
     source_outputs: list[str] | None = None
     exports: list[Export] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
 
 
 def transform(
