@@ -16,11 +16,11 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge
 from graphwright.passes.sweep import sweep_library, sweep_main
+from graphwright.programs.bare import spell_out_bare_ops
+from graphwright.programs.safety import unsafe_nodes
 from graphwright.rewrites.cluster.svdf_function import SVDF
 from graphwright.runtime.program import Feeds
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.runnable.bare import spell_out_bare_ops
-from graphwright.verify.runnable.safety import unsafe_nodes
 
 
 class LackError(ModelError):

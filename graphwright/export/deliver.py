@@ -25,15 +25,16 @@ from graphwright.export.prepare import frozen, shaped
 from graphwright.export.sandboxed import run
 from graphwright.export.shapes import shape_notes, shapes_to_try, with_stated_shapes
 from graphwright.export.sigmoids import is_sigmoid, without_sigmoid_error
-from graphwright.export.target import Port, Prepared, Target
+from graphwright.export.target import Prepared, Target
 from graphwright.graph.dtypes import DTYPES, Array
 from graphwright.graph.interface import Claim
-from graphwright.graph.model import Model
+from graphwright.graph.model import Model, Side
 from graphwright.graph.narrowing import Narrow
 from graphwright.passes.convert import graphs_kept
 from graphwright.rewrites.cluster.svdf_function import SVDF
+from graphwright.runners.runner import Port
 from graphwright.storage.scratch import scratch_folder
-from graphwright.verify.entries import Side, source_side
+from graphwright.verify.entries import source_side
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.reference import Reference
@@ -169,7 +170,7 @@ class _Export:
 
     def _loses_float64(self) -> bool:
         dtypes = (self.source.graph.main.dtype(link.source) for link in self.entry.outputs)
-        return not self.target.has_float64 and DTYPES["float64"] in dtypes
+        return not self.target.runner.has_float64 and DTYPES["float64"] in dtypes
 
     def _notes(self, pair: Pair, inputs: Inputs) -> Iterator[str]:
         if defaults := [s.name for s in pair.inputs if s.name not in inputs and has_default(s)]:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from graphwright.analysis.ops import ENTER_OPS, FLOW_OPS, with_functions
-from graphwright.export.target import Port
 from graphwright.graph.body import Body
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
+from graphwright.runners.runner import Port
 
 _MOST_NAMED = 5
 

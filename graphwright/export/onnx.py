@@ -1,6 +1,5 @@
 """ONNX: converted by tf2onnx, and run by ONNX Runtime."""
 
-import os
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from graphlib import TopologicalSorter
@@ -8,12 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
 from graphwright.export.lowering.precision import lower_bfloat16
 from graphwright.export.lowering.quirks import unshare_functions
-from graphwright.export.target import ConversionError, Prepared, Session, Target, imported
-from graphwright.runtime.program import Feeds
+from graphwright.export.target import ConversionError, Prepared, Target, imported
+from graphwright.runners.onnx import OnnxRunner, import_onnxruntime
 
 _OPSET = 17
 
@@ -26,6 +23,7 @@ class Onnx(Target):
     title: ClassVar[str] = "ONNX"
     suffixes: ClassVar[tuple[str, ...]] = (".onnx",)
     converter: ClassVar[str] = "tf2onnx"
+    runner = OnnxRunner
     modules: ClassVar[tuple[str, ...]] = ("tf2onnx", "onnx", "onnxruntime")
     lowerings = (
         lower_bfloat16,
@@ -34,7 +32,7 @@ class Onnx(Target):
     distrusted = ("FakeQuantWithMinMaxVarsPerChannel",)
 
     def convert(self, graph: Prepared, path: Path) -> None:
-        _no_telemetry()
+        import_onnxruntime()
         import onnx
         import tensorflow as tf
         import tf2onnx
@@ -63,32 +61,6 @@ class Onnx(Target):
         for each in list(_graphs(model.graph)):
             _narrow(each, graph)
         path.write_bytes(model.SerializeToString(deterministic=True))
-
-    def load(self, graph: Prepared, path: Path) -> Session:
-        _no_telemetry()
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        names = [each.name for each in graph.outputs]
-
-        def step(feeds: Feeds) -> Feeds:
-            values = session.run(names, {name: _as_text(each) for name, each in feeds.items()})
-            return dict(zip(names, map(_as_bytes, values), strict=True))
-
-        return lambda steps: list(map(step, steps))
-
-
-def _no_telemetry() -> None:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-
-def _as_text(value: Any) -> Any:
-    """ONNX's strings are UTF-8 text, and TensorFlow's are bytes."""
-    return np.vectorize(bytes.decode, [object])(value) if value.dtype == object else value
-
-
-def _as_bytes(value: Any) -> Any:
-    return np.vectorize(str.encode, [object])(value) if value.dtype == object else value
 
 
 def _graphs(graph: Any) -> Iterator[Any]:

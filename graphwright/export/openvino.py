@@ -1,17 +1,14 @@
 """OpenVINO's IR, an .xml file and its .bin: converted and run by OpenVINO."""
 
 import re
-import sys
 from pathlib import Path
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
-import numpy as np
-
 from graphwright.export.lowering.precision import lower_bfloat16
 from graphwright.export.lowering.quirks import separate_outputs
-from graphwright.export.target import ConversionError, Prepared, Session, Target, imported
-from graphwright.runtime.program import Feeds
+from graphwright.export.target import ConversionError, Prepared, Target, imported
+from graphwright.runners.openvino import OpenVinoRunner, import_openvino
 
 _LACKING = re.compile(
     r"No (?:translator|conversion rule) found for(?: operations:)? ([\w>, ]+?)(?: node|$)", re.M
@@ -26,16 +23,16 @@ class OpenVino(Target):
     title: ClassVar[str] = "OpenVINO"
     suffixes: ClassVar[tuple[str, ...]] = (".xml", ".bin")
     converter: ClassVar[str] = "openvino"
+    runner = OpenVinoRunner
     modules: ClassVar[tuple[str, ...]] = ("openvino",)
     lowerings = (
         lower_bfloat16,
         separate_outputs,
     )
-    has_float64: ClassVar[bool] = False
     distrusted = ("FakeQuantWithMinMaxVarsPerChannel",)
 
     def convert(self, graph: Prepared, path: Path) -> None:
-        ov = _openvino()
+        ov = import_openvino()
         # Importing fills in the attrs that have defaults, which OpenVINO does not know.
         graph.path.write_bytes(imported(graph.path).as_graph_def().SerializeToString())
         try:
@@ -48,25 +45,6 @@ class OpenVino(Target):
         _narrow(model, graph)
         ov.save_model(model, path, compress_to_fp16=False)
         _make_repeatable(path)
-
-    def load(self, graph: Prepared, path: Path) -> Session:
-        # Left to itself, it computes in bfloat16 or float16 on a CPU that has them.
-        exact = {"INFERENCE_PRECISION_HINT": "f32"}
-        compiled = _openvino().Core().compile_model(path, "CPU", exact)
-
-        def step(feeds: Feeds) -> Feeds:
-            values = compiled(feeds)
-            return {each.name: np.array(values[each.name]) for each in graph.outputs}
-
-        return lambda steps: list(map(step, steps))
-
-
-def _openvino() -> Any:
-    # It sends telemetry through this package, and takes a stub when that cannot be imported.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    return openvino
 
 
 def _name(model: Any, graph: Prepared) -> None:
@@ -92,7 +70,7 @@ def _make_repeatable(path: Path) -> None:
 
 
 def _narrow(model: Any, prepared: Prepared) -> None:
-    ov = _openvino()
+    ov = import_openvino()
     ops = ov.opset13
     for node in model.get_ordered_ops() if prepared.weights else ():
         if node.get_type_name() != "Constant" or node.get_element_type() != ov.Type.f32:

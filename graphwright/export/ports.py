@@ -6,11 +6,11 @@ from graphwright.analysis.shapes import most_exact
 from graphwright.data.makers import Default
 from graphwright.data.spec import InputSpec
 from graphwright.errors import ModelError, did_you_mean, listed
-from graphwright.export.target import Port
 from graphwright.graph.interface import Claim, Intent, entry_points, tensor_names
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.verify.entries import EntryPoint, Side, pair_entries
+from graphwright.runners.runner import Port
+from graphwright.verify.entries import EntryPoint, pair_entries
 from graphwright.verify.pair import Pair
 
 # An export's inputs, by the names under which verification feeds them.

@@ -8,16 +8,16 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import ClassVar
 
+from graphwright.analysis.cone import cone_of
 from graphwright.analysis.ops import has_dataflow_control
 from graphwright.export.lowering.tables import lower_tables
-from graphwright.export.target import Port
 from graphwright.formats.files import is_shared
 from graphwright.graph.attrs import Shape
 from graphwright.graph.body import Body
 from graphwright.graph.calls import CALL_OPS, bindings, callees_first
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import entry_points
-from graphwright.graph.model import Model
+from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.passes.inline import can_inline, inline
 from graphwright.passes.library import Library
@@ -26,8 +26,7 @@ from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
 from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
 from graphwright.rewrites.prune.rewrite import Prune
-from graphwright.verify.cone import cone_of
-from graphwright.verify.entries import Side
+from graphwright.runners.runner import Port
 
 _REASON = "The graph is prepared for a converter."
 _GUARD_OPS = frozenset(

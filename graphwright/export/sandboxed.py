@@ -1,29 +1,19 @@
 """Calls a target in the sandbox, where its converter or its runtime may crash."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from graphwright.export.target import ConversionError, Prepared, Target, imported
-from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge
+from graphwright.runners.runner import RunError, run_error
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.program import Feeds, Results
 from graphwright.runtime.sandbox import TIMEOUT_SECONDS, in_sandbox
-from graphwright.runtime.session import RunError
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.verdict import DifferenceError
 
 Result = TypeVar("Result")
-_MAX_MESSAGE = 400
-# Where in a library's own source an error arose, and where in MLIR's.
-_CLUTTER = re.compile(
-    r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:"
-    r"|<unknown>:0: (error|note): |loc\(.*?\): "
-)
 
 
 def convert(target: Target, graph: Prepared, path: Path, options: VerifyOptions) -> None:
@@ -81,7 +71,7 @@ def _measure(path: Path, names: list[str], feeds: Feeds) -> list[tuple[int, ...]
                 [tf.shape(graph.get_tensor_by_name(name)) for name in names], feeds
             )
     except (tf.errors.OpError, ValueError) as error:
-        raise ConversionError(_brief(error)) from None
+        raise ConversionError(run_error(error).cause) from None
     return [tuple(shape.tolist()) for shape in shapes]
 
 
@@ -90,41 +80,21 @@ def _convert(target: Target, graph: Prepared, path: Path) -> None:
     try:
         target.convert(graph, path)
     except Exception as error:
-        raise ConversionError(_brief(error), getattr(error, "ops", ())) from None
+        raise ConversionError(run_error(error).cause, getattr(error, "ops", ())) from None
 
 
 def _run(
     target: Target, graph: Prepared, path: Path, trials: list[list[Feeds]], labels: list[str]
 ) -> list[Results | RunError]:
-    try:
-        session = target.load(graph, path)
-    except Exception as error:
-        raise DifferenceError(f"It cannot load the export: {_brief(error)}.") from None
+    outputs = {label: port.name for label, port in zip(labels, graph.outputs, strict=True)}
     outcomes: list[Results | RunError] = []
-    for steps in trials:
-        try:
-            found = session(steps)
-        except Exception as error:
-            outcomes.append(RunError(_brief(error)))
-            continue
-        ports = list(zip(labels, graph.outputs, strict=True))
-        outcomes.append(
-            {
-                (label, at): _flushed(each[port.name])
-                for at, each in enumerate(found)
-                for label, port in ports
-            }
-        )
+    try:
+        with target.runner(path, outputs=outputs).load() as call:
+            for steps in trials:
+                try:
+                    outcomes.append(call(steps))
+                except RunError as error:
+                    outcomes.append(RunError(*error.args))
+    except RunError as error:
+        raise DifferenceError(f"It cannot load the export: {error}.") from None
     return outcomes
-
-
-def _flushed(value: Array) -> Array:
-    """TensorFlow computes with subnormal floats taken as zero, and other runtimes do not."""
-    if value.dtype not in (np.float32, np.float64):
-        return value
-    return np.where(np.abs(value) < np.finfo(value.dtype).tiny, np.zeros_like(value), value)
-
-
-def _brief(error: Exception) -> str:
-    text = " ".join(_CLUTTER.sub("", str(error)).split())
-    return text[:_MAX_MESSAGE].rstrip(". ") or type(error).__name__

@@ -13,13 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from graphwright.errors import ConfigError, ModelError, install_command
 from graphwright.export.lowering.spelling import Work
-from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import Array
 from graphwright.graph.narrowing import MIN_ELEMENTS, Narrow, Narrowed, narrowed, obstacle
-from graphwright.runtime.program import Feeds
-
-# Runs the steps of one trial from a fresh state. Inputs and outputs go by their public names.
-Session = Callable[[list[Feeds]], list[Feeds]]
+from graphwright.runners.runner import FileRunner, Port
 
 
 class ConversionError(ModelError):
@@ -31,20 +27,6 @@ class ConversionError(ModelError):
 
     def __str__(self) -> str:
         return self.cause
-
-
-class Port(NamedTuple):
-    """An input or output: what consumers call it, and its tensor in the prepared graph.
-
-    `is_key` says that the name is a signature's key. Otherwise it is a tensor's, such as `x:0`.
-    `usual_shape` is one on which an input is known to work.
-    """
-
-    name: str
-    tensor: str
-    is_key: bool
-    dims: Dims = None
-    usual_shape: tuple[int, ...] = ()
 
 
 class SvdfCell(NamedTuple):
@@ -102,7 +84,7 @@ def imported(path: Path) -> Any:
 class Target(BaseModel, ABC):
     """A runtime to export to. Raise `version` when the same options give another file.
 
-    `convert` and `load` are called in the sandbox, and only they import the maker's packages.
+    `convert` is called in the sandbox, and only it imports the maker's packages.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
@@ -113,12 +95,12 @@ class Target(BaseModel, ABC):
     # The first suffix is that of the file which consumers open.
     suffixes: ClassVar[tuple[str, ...]]
     converter: ClassVar[str]
+    runner: ClassVar[type[FileRunner]]
     # What the extra of the same name installs.
     modules: ClassVar[tuple[str, ...]]
     lowerings: ClassVar[tuple[Callable[[Work], None], ...]] = ()
     # Ops that it converts, and gets wrong. Those that it lacks are spelt out when it says so.
     distrusted: ClassVar[tuple[str, ...]] = ()
-    has_float64: ClassVar[bool] = True
     has_svdf: ClassVar[bool] = False
     carries_bcq: ClassVar[bool] = False
 
@@ -162,7 +144,3 @@ class Target(BaseModel, ABC):
     @abstractmethod
     def convert(self, graph: Prepared, path: Path) -> None:
         """Write the file, and any others beside it. Raise ConversionError where it cannot be."""
-
-    @abstractmethod
-    def load(self, graph: Prepared, path: Path) -> Session:
-        """Open the written file as a consumer would."""

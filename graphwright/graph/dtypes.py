@@ -94,3 +94,7 @@ def dtype_for(array: Array) -> DType:
     if dtype is None:
         raise ModelError(f"numpy's {array.dtype} has no TensorFlow dtype")
     return dtype
+
+
+def is_float(array: Array) -> bool:
+    return dtype_for(array).kind in ("float", "complex")

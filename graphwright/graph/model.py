@@ -127,3 +127,10 @@ class Model:
         twin = copy(self)
         twin.graphs, twin.files = [graph.copy() for graph in self.graphs], dict(self.files)
         return twin
+
+
+class Side(NamedTuple):
+    """One graph of the source or of the output, with the model that holds its files."""
+
+    model: Model
+    graph: Graph

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphwright.errors import counted
-from graphwright.graph.dtypes import Array
-from graphwright.verify.compare import is_float
+from graphwright.graph.dtypes import Array, is_float
 from graphwright.verify.options import Budget
 from graphwright.verify.verdict import DifferenceError
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from graphwright.analysis.training import live_training
 from graphwright.errors import ModelError, UnverifiedError, listed
 from graphwright.graph.interface import Claim
-from graphwright.graph.model import Model
+from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Edge
-from graphwright.verify.entries import Side, pair_entries, source_side
+from graphwright.verify.entries import pair_entries, source_side
 from graphwright.verify.identity import changed_nodes, changed_outputs
 from graphwright.verify.loading.need import needs_loading
 from graphwright.verify.options import VerifyOptions

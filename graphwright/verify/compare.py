@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphwright.graph.dtypes import Array, dtype_for
+from graphwright.graph.dtypes import Array, dtype_for, is_float
 from graphwright.verify.options import FloatName, Tolerance
 
 # rtol and atol, from the finest type to the coarsest. Any other type must match exactly.
@@ -110,10 +110,6 @@ def _gap(
 
 def _described(array: Array) -> str:
     return f"{dtype_for(array)}{list(array.shape)}"
-
-
-def is_float(array: Array) -> bool:
-    return dtype_for(array).kind in ("float", "complex")
 
 
 def says_nothing(array: Array) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph
 from graphwright.graph.calls import reachable_functions
 from graphwright.graph.node import Node
+from graphwright.programs.assemble import assemble
+from graphwright.runners.runner import RunError
+from graphwright.runners.session import Runner
 from graphwright.runtime.program import Feeds, Program
-from graphwright.runtime.session import RunError, Runner
 from graphwright.verify.compare import Tolerances
 from graphwright.verify.identity import same_node
 from graphwright.verify.limits import Limits
 from graphwright.verify.pair import Pair
-from graphwright.verify.runnable.assemble import assemble
 
 # Values are fetched in this many rounds at most, so that they are never all in memory.
 _ROUNDS = 8

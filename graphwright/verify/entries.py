@@ -10,7 +10,7 @@ from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.bcq import gives_bcq_data
 from graphwright.graph.body import Body
 from graphwright.graph.interface import Claim, entry_points, signature_tensors, tensor_names
-from graphwright.graph.model import Graph, Model
+from graphwright.graph.model import Model, Side
 from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge
 from graphwright.graph.schema import Message
 from graphwright.passes.inner_tensors import opened
@@ -18,13 +18,6 @@ from graphwright.verify.verdict import DifferenceError
 
 # The output's side of an input that it does not have.
 NOWHERE = Edge("")
-
-
-class Side(NamedTuple):
-    """One graph of the source or of the output, with the model that holds its files."""
-
-    model: Model
-    graph: Graph
 
 
 class Link(NamedTuple):

@@ -13,9 +13,11 @@ from graphwright.graph.dtypes import Array
 from graphwright.graph.node import PLACEHOLDER_OPS
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix
 from graphwright.graph.walks import downstream
+from graphwright.programs.assemble import assemble
+from graphwright.programs.start import Start, output_start, source_start
+from graphwright.runners.runner import RunError
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.program import Feeds, Results
-from graphwright.runtime.session import RunError
 from graphwright.verify.compare import DEFAULT_TOLERANCES, Tolerances
 from graphwright.verify.divergence import first_divergence
 from graphwright.verify.evidence import Evidence, Example
@@ -25,8 +27,6 @@ from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair
 from graphwright.verify.probes import pair_probes
 from graphwright.verify.rounding import nudged_results
-from graphwright.verify.runnable.assemble import assemble
-from graphwright.verify.runnable.start import Start, output_start, source_start
 from graphwright.verify.trials import NoInputRunsError, Record, Trial, record
 from graphwright.verify.verdict import DifferenceError, output_at_fault
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
+from graphwright.analysis.cone import Cone, cone_of, initialiser
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import gradient_pairs, may_call, reachable_functions
 from graphwright.graph.interface import assets, init_ops
-from graphwright.graph.model import Model
+from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, op_definition, serialise
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, upstream
-from graphwright.verify.cone import Cone, cone_of, initialiser
-from graphwright.verify.entries import EntryPoint, Link, Side
+from graphwright.verify.entries import EntryPoint, Link
 
 
 def changed_outputs(source: Side, entry: EntryPoint, changed: Iterable[str]) -> list[Link]:

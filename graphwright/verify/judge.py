@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphwright.errors import GraphwrightError, listed
+from graphwright.programs.start import is_variable
+from graphwright.runners.runner import RunError
 from graphwright.runtime.program import Feeds, Program, Results, variable_label
-from graphwright.runtime.session import RunError
 from graphwright.verify.budget import Loss, Values, loss_within
 from graphwright.verify.compare import Gap, Tolerances, says_nothing
 from graphwright.verify.evidence import Evidence
 from graphwright.verify.options import Budget
 from graphwright.verify.pair import Pair
 from graphwright.verify.rounding import is_rounding
-from graphwright.verify.runnable.start import is_variable
 from graphwright.verify.small_columns import column_gaps
 from graphwright.verify.trials import Record, Trial, trial_name
 from graphwright.verify.verdict import DifferenceError

@@ -5,12 +5,12 @@ from pathlib import Path
 from graphwright.data.samples import load_samples
 from graphwright.errors import ModelError, UnverifiedError
 from graphwright.graph.interface import Claim, Intent, default_interface
-from graphwright.graph.model import Model
+from graphwright.graph.model import Model, Side
+from graphwright.runners.runner import RunError
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.keras_model import KerasExport
 from graphwright.runtime.program import Results
-from graphwright.runtime.session import RunError
-from graphwright.verify.entries import Side, pair_entries
+from graphwright.verify.entries import pair_entries
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import make_pair
 from graphwright.verify.reference import Reference

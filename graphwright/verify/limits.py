@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from graphwright.runners.runner import RunError
+from graphwright.runners.session import run_trials
 from graphwright.runtime.limits import memory_limit
 from graphwright.runtime.program import Feeds, Program, Results
 from graphwright.runtime.sandbox import in_sandbox, load_tensorflow
-from graphwright.runtime.session import RunError, run_trials
 from graphwright.verify.options import VerifyOptions
 
 Result = TypeVar("Result")

@@ -14,13 +14,13 @@ from graphwright.data.uses import InputUses, sparse_part
 from graphwright.errors import UnverifiedError, listed
 from graphwright.graph.attrs import Dims
 from graphwright.graph.interface import Intent, assets
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.verify.entries import NOWHERE, EntryPoint, Link, Side
+from graphwright.programs.bare import define_bare_ops, spell_out_bare_ops
+from graphwright.programs.draft import Draft
+from graphwright.programs.svdf import unfused_memory
+from graphwright.verify.entries import NOWHERE, EntryPoint, Link
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.runnable.bare import define_bare_ops, spell_out_bare_ops
-from graphwright.verify.runnable.draft import Draft
-from graphwright.verify.runnable.svdf import unfused_memory
 from graphwright.verify.verdict import DifferenceError, output_at_fault
 
 _MAX_INPUT_BYTES = 1 << 30

@@ -3,8 +3,8 @@
 from graphwright.analysis.dataflow import FlatEdge
 from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array
+from graphwright.runners.runner import RunError
 from graphwright.runtime.program import Feeds, Results
-from graphwright.runtime.session import RunError
 from graphwright.verify.execution import Execution
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair

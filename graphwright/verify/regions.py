@@ -10,9 +10,10 @@ from dataclasses import replace
 from graphwright.analysis.ops import FLOW_OPS, writes_state
 from graphwright.analysis.shapes import inferred_shapes, recorded_shape
 from graphwright.graph.body import Body
+from graphwright.graph.model import Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
 from graphwright.graph.walks import downstream, upstream
-from graphwright.verify.entries import EntryPoint, Link, Side
+from graphwright.verify.entries import EntryPoint, Link
 
 # TensorFlow imports and runs this many nodes in about a second.
 SMALL_GRAPH = 5_000

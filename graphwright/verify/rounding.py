@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphwright.graph.dtypes import Array, dtype_for
+from graphwright.graph.dtypes import Array, dtype_for, is_float
+from graphwright.runners.runner import RunError
 from graphwright.runtime.program import Feeds, Program, Results
-from graphwright.runtime.session import RunError
-from graphwright.verify.compare import Gap, Tolerances, is_float
+from graphwright.verify.compare import Gap, Tolerances
 from graphwright.verify.limits import Limits
 from graphwright.verify.trials import Trial
 

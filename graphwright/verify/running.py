@@ -11,18 +11,19 @@ from graphwright.errors import ModelError, UnverifiedError, counted, did_you_mea
 from graphwright.graph.calls import forwarding_chain
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Intent
+from graphwright.graph.model import Side
 from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
+from graphwright.programs.nodes import tensor_name
+from graphwright.programs.safety import UnsafeError, unsafe_nodes
+from graphwright.programs.start import is_variable, written_variables
 from graphwright.verify.budget import worst
-from graphwright.verify.entries import EntryPoint, Link, Side
+from graphwright.verify.entries import EntryPoint, Link
 from graphwright.verify.evidence import Evidence, Example
 from graphwright.verify.execution import Execution
 from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.regions import changed_part
-from graphwright.verify.runnable.nodes import tensor_name
-from graphwright.verify.runnable.safety import UnsafeError, unsafe_nodes
-from graphwright.verify.runnable.start import is_variable, written_variables
 from graphwright.verify.verdict import DifferenceError, Verdict
 
 _ONLY_THE_PART = "Only the part of the graph that changed was run, as the rest is identical."

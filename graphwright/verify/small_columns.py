@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphwright.graph.dtypes import Array
-from graphwright.verify.compare import Gap, Tolerances, is_float
+from graphwright.graph.dtypes import Array, is_float
+from graphwright.verify.compare import Gap, Tolerances
 
 # A column may take its tolerance from values this many times as large as its own.
 _REACH = 100

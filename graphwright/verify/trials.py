@@ -12,9 +12,11 @@ from graphwright.data import shapes
 from graphwright.data.makers import FIRST_WIDE_STYLE, STYLES, Fixed
 from graphwright.data.spec import Form, Forms, InputSpec, described, make_feeds
 from graphwright.errors import UnverifiedError
+from graphwright.graph.dtypes import is_float
+from graphwright.runners.runner import RunError
+from graphwright.runners.session import Runner
 from graphwright.runtime.program import Feeds, Program, Results
-from graphwright.runtime.session import RunError, Runner
-from graphwright.verify.compare import Tolerances, is_float, says_nothing
+from graphwright.verify.compare import Tolerances, says_nothing
 
 _MAX_ATTEMPTS = 500
 _SETTINGS = 15

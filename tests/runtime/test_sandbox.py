@@ -12,10 +12,10 @@ import pytest
 
 from graphwright.errors import GraphwrightError
 from graphwright.graph.node import Edge
+from graphwright.runners.runner import RunError
 from graphwright.runtime import plain
 from graphwright.runtime.child import Child
 from graphwright.runtime.program import Variable
-from graphwright.runtime.session import RunError
 from support import processes
 
 

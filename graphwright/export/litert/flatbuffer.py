@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graphwright.export.target import ConversionError, Port, SvdfCell
+from graphwright.export.target import ConversionError, SvdfCell
 from graphwright.graph.dtypes import Array
 from graphwright.graph.narrowing import Narrowed
+from graphwright.runners.runner import Port
 
 _ACTIVATIONS = {"None": "NONE", "Relu": "RELU", "Relu6": "RELU6", "Tanh": "TANH"}
 _DEQUANTIZE_VERSIONS = {"float16": 3, "int8": 5}

@@ -8,8 +8,9 @@ from graphwright.export.litert.seams import Seam, around_weights, opened
 from graphwright.export.lowering.precision import lower_half_precision
 from graphwright.export.lowering.tensor_arrays import lower_tensor_arrays
 from graphwright.export.lowering.tensor_lists import fix_list_shapes
-from graphwright.export.target import ConversionError, Port, Prepared, Session, Target, imported
-from graphwright.runtime.program import Feeds
+from graphwright.export.target import ConversionError, Prepared, Target, imported
+from graphwright.runners.litert import LiteRtRunner
+from graphwright.runners.runner import Port
 
 # The runtime has these two, though the format does not count them as builtins.
 _CUSTOM_OPS = frozenset({"AudioSpectrogram", "Mfcc"})
@@ -23,6 +24,7 @@ class LiteRt(Target):
     title: ClassVar[str] = "LiteRT"
     suffixes: ClassVar[tuple[str, ...]] = (".tflite",)
     converter: ClassVar[str] = "tensorflow"
+    runner = LiteRtRunner
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert",)
     lowerings = (fix_list_shapes, lower_tensor_arrays, lower_half_precision)
     distrusted = ("FakeQuantWithMinMaxVarsPerChannel", "Softplus")
@@ -43,20 +45,6 @@ class LiteRt(Target):
         path.write_bytes(file.serialised())
         if graph.bcq:
             _check_bcq(graph, path)
-
-    def load(self, graph: Prepared, path: Path) -> Session:
-        from ai_edge_litert.interpreter import Interpreter
-
-        def run(steps: list[Feeds]) -> list[Feeds]:
-            runner = Interpreter(str(path)).get_signature_runner()
-            found = [
-                runner(**{_public(port): feeds[port.name] for port in graph.inputs})
-                for feeds in steps
-            ]
-            return [{port.name: each[_public(port)] for port in graph.outputs} for each in found]
-
-        Interpreter(str(path)).allocate_tensors()
-        return run
 
 
 def _public(port: Port) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Intent
-from graphwright.runtime.loaders import Outcome, call_as_object, call_in_session
-from graphwright.runtime.session import RunError
+from graphwright.graph.model import Side
+from graphwright.runners.loaders import Outcome, call_as_object, call_in_session
+from graphwright.runners.runner import RunError
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.compare import Tolerances
-from graphwright.verify.entries import EntryPoint, Side
+from graphwright.verify.entries import EntryPoint
 from graphwright.verify.limits import Limits
 from graphwright.verify.loading.folder import Folder
 from graphwright.verify.loading.load import Load

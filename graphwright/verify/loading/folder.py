@@ -6,9 +6,8 @@ from pathlib import Path
 from graphwright.formats.files import is_shared
 from graphwright.formats.write import model_pieces
 from graphwright.graph.blob import Blob, Piece, stream
-from graphwright.graph.model import OWN_NAME
-from graphwright.runtime.loaders import Outcome
-from graphwright.verify.entries import Side
+from graphwright.graph.model import OWN_NAME, Side
+from graphwright.runners.loaders import Outcome
 
 
 class Folder:

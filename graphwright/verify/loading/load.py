@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from graphwright.graph.dtypes import Array
+from graphwright.runners.loaders import Outcome, load_together
+from graphwright.runners.runner import RunError
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.loaders import Outcome, load_together
-from graphwright.runtime.session import RunError
 from graphwright.verify.limits import Limits
 from graphwright.verify.loading.folder import Folder
 from graphwright.verify.loading.requests import Request

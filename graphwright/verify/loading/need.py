@@ -2,11 +2,10 @@
 
 from graphwright.graph.calls import reachable_functions
 from graphwright.graph.interface import signature_tensors
-from graphwright.graph.model import Graph, Model
+from graphwright.graph.model import Graph, Model, Side
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition, serialise
 from graphwright.graph.walks import upstream
-from graphwright.verify.entries import Side
 from graphwright.verify.identity import same_node
 
 

@@ -9,17 +9,17 @@ from graphwright.analysis.ops import is_random, with_functions, writes_state
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.dtypes import Array, dtype_of
 from graphwright.graph.interface import Intent, entry_points, signature_tensors
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects, Path
 from graphwright.graph.schema import Message
 from graphwright.graph.walks import upstream
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
-from graphwright.runtime.loaders import EndpointCall, SessionCall, SignatureCall
-from graphwright.verify.entries import EntryPoint, Side, tensors_by_key
+from graphwright.programs.nodes import tensor_name
+from graphwright.runners.loaders import EndpointCall, SessionCall, SignatureCall
+from graphwright.verify.entries import EntryPoint, tensors_by_key
 from graphwright.verify.evidence import Example
-from graphwright.verify.runnable.nodes import tensor_name
 from graphwright.verify.verdict import DifferenceError
 
 _Values = dict[Edge, Array]

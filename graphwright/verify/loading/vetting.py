@@ -13,7 +13,7 @@ from graphwright.graph.schema import op_definition
 from graphwright.graph.variables import RESTORE_OPS
 from graphwright.graph.walks import upstream
 from graphwright.passes.collections import collected_nodes
-from graphwright.verify.runnable.safety import FILE_TABLE_OPS, source_of, unsafe_nodes
+from graphwright.programs.safety import FILE_TABLE_OPS, source_of, unsafe_nodes
 
 # Savers and training graphs have these. They build a name or a message, and write nothing.
 _ONLY_FORMATTING = ("ShardedFilename", "ShardedFilespec", "Summary", "SummaryV2")

@@ -10,9 +10,9 @@ from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message
 from graphwright.graph.walks import topological
-from graphwright.verify.runnable.formulas import apply_formula, has_formula
-from graphwright.verify.runnable.nodes import put
-from graphwright.verify.runnable.svdf import Memory, spell_out
+from graphwright.programs.formulas import apply_formula, has_formula
+from graphwright.programs.nodes import put
+from graphwright.programs.svdf import Memory, spell_out
 
 
 def define_bare_ops(

@@ -7,21 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.analysis.cone import initialiser
 from graphwright.analysis.ops import is_random, with_functions, writes_variable
 from graphwright.errors import ModelError, UnverifiedError
 from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.calls import CallFrame
-from graphwright.graph.dtypes import Array
+from graphwright.graph.dtypes import Array, is_float
+from graphwright.graph.model import Side
 from graphwright.graph.node import Node
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix, stored_variables
 from graphwright.graph.walks import upstream
+from graphwright.programs.assemble import assemble
+from graphwright.programs.draft import Draft
 from graphwright.runtime.checkpoint import read_variables
 from graphwright.runtime.program import Feeds, Program
-from graphwright.verify.compare import is_float
-from graphwright.verify.cone import initialiser
-from graphwright.verify.entries import Side
-from graphwright.verify.runnable.assemble import assemble
-from graphwright.verify.runnable.draft import Draft
 
 # Runs a program that takes no input, and returns its values by label.
 Evaluate = Callable[[Program], Feeds]

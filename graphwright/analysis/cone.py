@@ -8,13 +8,12 @@ from graphwright.analysis.ops import INITIALISED_TEST_OPS, is_safe, unsafe_ops, 
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import may_call, reachable_functions
 from graphwright.graph.interface import TABLE_INITIALISER_OPS, init_ops
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Node
 from graphwright.graph.objects import shared_name
 from graphwright.graph.schema import op_definition
 from graphwright.graph.variables import ASSIGN_OPS, VARIABLE_OPS
 from graphwright.graph.walks import upstream
-from graphwright.verify.entries import Side
 
 _READ_OPS = INITIALISED_TEST_OPS | {"Identity", "ReadVariableOp"}
 

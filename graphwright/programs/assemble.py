@@ -17,12 +17,12 @@ from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, message_class, op_definition
 from graphwright.graph.walks import upstream
+from graphwright.programs.channels_last import put_channels_last
+from graphwright.programs.draft import Draft
+from graphwright.programs.nodes import add, add_placeholder, put, tensor_name
+from graphwright.programs.safety import functions_for, refuse_unsafe
+from graphwright.programs.taps import expose, survive_deadness
 from graphwright.runtime.program import SHAPE_ATTRS, Feeds, Program, Variable
-from graphwright.verify.runnable.channels_last import put_channels_last
-from graphwright.verify.runnable.draft import Draft
-from graphwright.verify.runnable.nodes import add, add_placeholder, put, tensor_name
-from graphwright.verify.runnable.safety import functions_for, refuse_unsafe
-from graphwright.verify.runnable.taps import expose, survive_deadness
 
 # A larger constant is fed, which spares the five or so copies that importing it makes.
 _HELD_BYTES = 1 << 20

@@ -11,7 +11,7 @@ from graphwright.graph.body import Body
 from graphwright.graph.dtypes import FLOAT32, INT32, DType
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.verify.runnable.nodes import add, add_constant, put
+from graphwright.programs.nodes import add, add_constant, put
 
 
 class _Terms:

@@ -9,8 +9,8 @@ from graphwright.graph.dtypes import DType
 from graphwright.graph.model import Graph
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.verify.runnable.bare import unused_function_name
-from graphwright.verify.runnable.nodes import add, add_constant
+from graphwright.programs.bare import unused_function_name
+from graphwright.programs.nodes import add, add_constant
 
 
 def expose(graph: Graph, body: Body, values: Sequence[FlatEdge]) -> list[Edge]:

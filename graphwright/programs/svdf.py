@@ -11,7 +11,7 @@ from graphwright.graph.calls import CallFrame
 from graphwright.graph.dtypes import INT32, DType
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.verify.runnable.nodes import add, add_constant, put
+from graphwright.programs.nodes import add, add_constant, put
 
 _ACTIVATIONS = {"None": "Identity", "Relu": "Relu", "Relu6": "Relu6", "Tanh": "Tanh"}
 

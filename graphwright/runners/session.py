@@ -1,48 +1,14 @@
 """Runs programs in TensorFlow. Everything here is called in the sandbox, and nowhere else."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphwright.errors import GraphwrightError
 from graphwright.graph.calls import CALL_OPS
 from graphwright.graph.dtypes import Array
+from graphwright.runners.runner import RunError, run_error
 from graphwright.runtime.program import SHAPE_ATTRS, Feeds, Program, Results, variable_label
-
-_NODE = re.compile(r"\{\{node ([^}]+)\}\}")
-_CLUTTER = re.compile(r"\s*\[\[.*|\{\{function_node [^}]*\}\}\s*|\(defined at [^)]*\)", re.DOTALL)
-_LASTING_ERRORS = ("NotFoundError", "FailedPreconditionError")
-_UNSUPPORTED = re.compile(r"OpKernel|only supports|does not (yet )?support|not supported|on CPU")
-_MAX_MESSAGE = 300
-
-
-class RunError(GraphwrightError):
-    """TensorFlow refused the graph or its inputs. `node` is where, if it said.
-
-    `is_lasting` says that no other input would help, as when a kernel is missing.
-    """
-
-    def __init__(self, cause: str, node: str | None = None, is_lasting: bool = False) -> None:
-        super().__init__(cause, node, is_lasting)
-        self.cause, self.node, self.is_lasting = cause, node, is_lasting
-
-    def __str__(self) -> str:
-        return self.cause if self.node is None else f"{self.cause} (node {self.node!r})"
-
-
-def run_error(error: BaseException) -> RunError:
-    # A Session wraps the runtime's error in one that holds a Python traceback.
-    while hasattr(error.__context__, "message"):
-        assert error.__context__ is not None
-        error = error.__context__
-    text = str(getattr(error, "message", error))
-    node = _NODE.search(text)
-    text = re.sub(r"\d+ root error\(s\) found\.\s*\(0\) \w+: ", "", _CLUTTER.sub("", text))
-    cause = " ".join(_NODE.sub(r"\1", text).split())[:_MAX_MESSAGE].rstrip(". ")
-    is_lasting = type(error).__name__ in _LASTING_ERRORS or bool(_UNSUPPORTED.search(cause))
-    return RunError(cause or type(error).__name__, node and node[1], is_lasting)
 
 
 def _plain_config() -> Any:

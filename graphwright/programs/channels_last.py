@@ -8,7 +8,7 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.verify.runnable.nodes import add, add_constant
+from graphwright.programs.nodes import add, add_constant
 
 _LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC"}
 # For each op, the position of the image among its inputs.

@@ -10,7 +10,7 @@ from graphwright.graph.body import Body
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.schema import op_definition
 from graphwright.graph.walks import topological
-from graphwright.verify.runnable.nodes import add, put
+from graphwright.programs.nodes import add, put
 
 _FORWARDING_OPS = frozenset({"RefSwitch", "RefIdentity", "RefEnter"})
 _WRITING_OPS = frozenset({"Assign", "AssignAdd", "AssignSub"})

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from graphwright.analysis.arity import check_input_count
+from graphwright.analysis.cone import cone_of
 from graphwright.analysis.dataflow import FlatGraph
 from graphwright.analysis.ops import with_functions
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Shape
 from graphwright.graph.dtypes import STRING, Array, DType
 from graphwright.graph.interface import assets
+from graphwright.graph.model import Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import checkpoint_prefix, restored_state
 from graphwright.graph.walks import upstream
+from graphwright.programs.frozen_writers import disarm_frozen_writers
+from graphwright.programs.nodes import add, add_placeholder, put
+from graphwright.programs.safety import Pinned, pin_asset_readers, unsafe_nodes
+from graphwright.programs.svdf import Memory
 from graphwright.runtime.checkpoint import read_variables
-from graphwright.verify.cone import cone_of
-from graphwright.verify.entries import Side
-from graphwright.verify.runnable.frozen_writers import disarm_frozen_writers
-from graphwright.verify.runnable.nodes import add, add_placeholder, put
-from graphwright.verify.runnable.safety import Pinned, pin_asset_readers, unsafe_nodes
-from graphwright.verify.runnable.svdf import Memory
 
 
 class Draft:

@@ -9,14 +9,13 @@ from graphwright.graph.body import Body
 from graphwright.graph.calls import CallFrame, reachable_functions
 from graphwright.graph.dtypes import STRING
 from graphwright.graph.interface import assets
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.objects import shared_name
 from graphwright.graph.schema import op_definition
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import ASSIGN_OPS
-from graphwright.verify.entries import Side
-from graphwright.verify.runnable.nodes import add_constant
+from graphwright.programs.nodes import add_constant
 
 FILE_TABLE_OPS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
 _READ_OPS = ("ReadVariableOp", "VarIsInitializedOp")

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphwright.graph.dtypes import Array
+from graphwright.runners.runner import RunError, run_error
+from graphwright.runners.session import as_array
 from graphwright.runtime.program import Feeds
-from graphwright.runtime.session import RunError, as_array, run_error
 
 
 class SessionCall(NamedTuple):
