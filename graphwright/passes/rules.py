@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from graphwright.analysis.facts import Facts
 from graphwright.errors import ModelError
-from graphwright.graph.dtypes import DType, dtype_of
+from graphwright.graph.builder import Builder
+from graphwright.graph.dtypes import FLOAT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import op_definition, op_names
@@ -92,7 +93,7 @@ def apply_rule(work: Workspace, rule: Rule, reason: str) -> bool:
         if isinstance(term, Input | Constant):
             shortcuts[root.name] = Shortcut(found[term.name], found.controls(), reason)
         else:
-            _Builder(work, found, reason).put(term, facts.dtype(Edge(root.name)), root.name)
+            _replace(work, found, term, reason)
             replaced.add(root.name)
     bypassed = take_shortcuts(work.editor, body, shortcuts, work.protected, facts.values.is_inert)
     work.remove_unused(leftovers, reason)
@@ -112,53 +113,41 @@ def _used_outside(work: Workspace, found: Found, computes: bool) -> str | None:
     return None
 
 
-class _Builder:
-    """Makes the nodes of one replacement."""
+def _replace(work: Workspace, found: Found, replacement: Term, reason: str) -> None:
+    body, root, controls = work.body, found.root, found.controls()
+    # A Const with no input is outside every branch and loop.
+    first = body.data(found.members[0])[:1] if work.has_dataflow_control else []
+    build = Builder(
+        body,
+        root.name,
+        work.editor,
+        reason,
+        dtype=body.dtype(Edge(root.name)) or FLOAT32,
+        waits=lambda: [wait for edge in first for wait in waiting_for(work.editor, body, edge)],
+        before=root.name,
+        origins=[member.name for member in found.members],
+        device=root.device,
+    )
 
-    def __init__(self, work: Workspace, found: Found, reason: str) -> None:
-        self._work, self._found, self._reason = work, found, reason
-        self._controls = found.controls()
-
-    def put(self, term: Term, dtype: DType | None, name: str | None = None) -> Edge:
-        """`dtype` is for a plain number. Without a name, the node is a new one."""
+    def operand(term: Term) -> object:
         if isinstance(term, Input | Constant):
-            return self._found[term.name]
-        body, editor, root = self._work.body, self._work.editor, self._found.root
+            return found[term.name]
+        if isinstance(term, Literal):
+            return term.value if isinstance(term.value, int | float) else Tensor.of(term.value)
         if isinstance(term, Op):
-            node = self._node(term, dtype)
-        elif isinstance(term, Literal):
-            tensor = Tensor.of(term.value, dtype if isinstance(term.value, int | float) else None)
-            # A Const with no input is outside every branch and loop.
-            first = body.data(self._found.members[0])[:1] if self._work.has_dataflow_control else ()
-            waits = [wait for edge in first for wait in waiting_for(editor, body, edge)]
-            node = Node.constant("", tensor, body.spell_all(waits), root.device)
-        else:
-            raise ModelError("a replacement cannot hold `either`")
-        origins = [member.name for member in self._found.members]
-        node = node.changed(name=name or body.unique_name(f"{root.name}/{node.op}"))
-        if name:
-            editor.replace(body, node, self._reason, origins=origins)
-        else:
-            editor.add(body, node, self._reason, before=root.name, origins=origins)
-        return Edge(node.name)
+            return build(term.op, *operands(term), **term.attrs)
+        raise ModelError("a replacement cannot hold `either`")
 
-    def _node(self, term: Op, dtype: DType | None) -> Node:
-        """Type attrs follow from the operands, as they do in TensorFlow's own Python API."""
-        body, definition = self._work.body, op_definition(term.op)
+    def operands(term: Op) -> list[object]:
+        definition = op_definition(term.op)
         if definition is None or len(definition.input_arg) != len(term.operands):
             raise ModelError(f"TensorFlow has no op {term.op!r} of {len(term.operands)} inputs")
-        defaults = {attr.name: attr.default_value.type for attr in definition.attr}
-        types: dict[str, DType | None] = {}
-        edges: dict[int, Edge] = {}
-        # Numbers come last, to take the type of the operands beside them.
-        for at, operand in sorted(
-            enumerate(term.operands), key=lambda e: isinstance(e[1], Literal)
-        ):
-            argument = definition.input_arg[at]
-            enum = argument.type or defaults.get(argument.type_attr)
-            wanted = types.get(argument.type_attr) or (dtype_of(enum) if enum else dtype)
-            edges[at] = self.put(operand, wanted)
-            if argument.type_attr:
-                types[argument.type_attr] = body.dtype(edges[at])
-        inputs = body.spell_all([*(edges[at] for at in sorted(edges)), *self._controls])
-        return Node.build("", term.op, inputs, {**types, **term.attrs}, self._found.root.device)
+        return [*map(operand, term.operands), *controls]
+
+    if isinstance(replacement, Op):
+        build.put(root.name, replacement.op, *operands(replacement), **replacement.attrs)
+        return
+    value = operand(replacement)
+    tensor = value if isinstance(value, Tensor) else Tensor.of(value, build.dtype)
+    constant = Node.constant(root.name, tensor, body.spell_all(build.waits()), root.device)
+    work.editor.replace(body, constant, reason, origins=build.origins)

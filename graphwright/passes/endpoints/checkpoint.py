@@ -6,16 +6,14 @@ checkpoint's own copy of the object graph.
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.attrs import Shape
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import STRING, DType
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.objects import ATTRIBUTES, VARIABLE_VALUE, Objects
 from graphwright.graph.schema import message_class, serialise
-from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import (
     OBJECT_GRAPH_KEY,
     SAVED_MODEL_CHECKPOINT,
@@ -86,16 +84,7 @@ def _checkpoint_graph(objects: Objects) -> bytes:
 def _add_saver(editor: Editor, state: Mapping[str, list[str]]) -> None:
     """`state` has one key for each variable, and for each table those of its keys and values."""
     main = editor.graph.main
-
-    def add(name: str, op: str, inputs: list[Edge], **attrs: object) -> Edge:
-        node = Node.build(main.unique_name(f"save/{name}"), op, main.spell_all(inputs), attrs)
-        editor.add(main, node, _REASON)
-        return Edge(node.name)
-
-    def strings(name: str, texts: list[str]) -> Edge:
-        tensor = Tensor.of(np.array([text.encode() for text in texts], object), STRING)
-        editor.add(main, node := Node.constant(main.unique_name(f"save/{name}"), tensor), _REASON)
-        return Edge(node.name)
+    add = Builder(main, "save", editor, _REASON)
 
     def dtypes(node: Node) -> list[DType]:
         attrs = ["dtype"] if node.op == "VarHandleOp" else ["key_dtype", "value_dtype"]
@@ -103,24 +92,27 @@ def _add_saver(editor: Editor, state: Mapping[str, list[str]]) -> None:
 
     keys = [key for each in state.values() for key in each]
     types = [dtype for name in state for dtype in dtypes(main[name])]
-    filename = add("filename", "Placeholder", [], dtype=STRING, shape=Shape(()))
-    where = [filename, strings("keys", keys), strings("slices", [""] * len(keys))]
-    restore = add("RestoreV2", "RestoreV2", where, dtypes=types)
+    filename = add.named("filename", "Placeholder", dtype=STRING, shape=Shape(()))
+    slices = [""] * len(keys)
+    where = [filename, add.constant(keys, STRING, "keys"), add.constant(slices, STRING, "slices")]
+    restore = add("RestoreV2", *where, dtypes=types)
     values: list[Edge] = []
     writes = []
     for name, own in state.items():
         given = [Edge(name), *(Edge(restore.node, len(values) + at) for at in range(len(own)))]
         first, *second = dtypes(main[name])
         if second:
-            writes.append(add("import", "LookupTableImportV2", given, Tin=first, Tout=second[0]))
-            read = add("export", "LookupTableExportV2", given[:1], Tkeys=first, Tvalues=second[0])
+            writes.append(add.named("import", "LookupTableImportV2", *given))
+            read = add.named(
+                "export", "LookupTableExportV2", given[0], Tkeys=first, Tvalues=second[0]
+            )
         else:
-            writes.append(add("assign", "AssignVariableOp", given, dtype=first))
-            read = add("read", "ReadVariableOp", given[:1], dtype=first)
+            writes.append(add.named("assign", "AssignVariableOp", *given))
+            read = add.named("read", "ReadVariableOp", given[0], dtype=first)
         values += [Edge(read.node, at) for at in range(len(own))]
-    save = add("SaveV2", "SaveV2", [*where, *values], dtypes=types)
-    saved = add("saved", "Identity", [filename, Edge(save.node, CONTROL)], T=STRING)
-    restored = add("restore_all", "NoOp", [Edge(each.node, CONTROL) for each in writes])
+    save = add("SaveV2", *where, *values)
+    saved = add.named("saved", "Identity", filename, Edge(save.node, CONTROL))
+    restored = add.named("restore_all", "NoOp", *(Edge(each.node, CONTROL) for each in writes))
     part = message_class("MetaGraphDef")()
     saver = part.saver_def
     saver.filename_tensor_name, saver.save_tensor_name = f"{filename.node}:0", f"{saved.node}:0"

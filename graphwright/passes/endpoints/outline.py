@@ -6,14 +6,15 @@ from typing import NamedTuple
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, FunctionName, Shape, dims_of, write_attrs
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import CALL_OPS, forwarding_chain
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import OutsideCall
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.outline import Outliner, set_results
 from graphwright.graph.variables import VARIABLE_OPS
 from graphwright.graph.walks import topological, upstream
-from graphwright.passes.library import Library, header_of
+from graphwright.passes.library import Library
 
 _REASON = "The loaded object calls the signature's part of the main graph through this function."
 
@@ -90,7 +91,7 @@ def _takes_shapes(function: Body, shapes: list[Dims]) -> bool:
     """Converters read an input's shape from the function, and not from the object graph."""
     attrs = function.header.attr
     stated = attrs["_input_shapes"].list.shape if "_input_shapes" in attrs else []
-    return all(dims_of(ours) == dims for ours, dims in zip(stated, shapes, strict=False))
+    return all(dims_of(shape) == dims for shape, dims in zip(stated, shapes, strict=False))
 
 
 def _outline(
@@ -117,51 +118,17 @@ def _outline(
     while name in main.functions:
         name += "_1"  # The fingerprint needs a trace's name to end in a number.
     sources = [*inputs, *map(Edge, bound)]
-    arguments = {edge.node: f"argument_{at}" for at, edge in enumerate(sources)}
-    header = _header(main, name, sources, outputs, list(inputs.values()))
-    function = editor.add_function(header, (), _REASON)
-
-    def inside(edge: Edge) -> Edge:
-        return Edge(arguments[edge.node]) if edge.node in arguments else edge
-
-    for node in nodes:
-        edges = (e for e in main.edges(node) if not (e.is_control and e.node in arguments))
-        copy = node.changed(inputs=function.spell_all(map(inside, edges)), attrs={"_class": None})
-        editor.add(function, copy, _REASON, origins=[node.name])
-    header, library = header_of(function), Library(editor)
-    for result, edge in zip(header.signature.output_arg, outputs, strict=True):
-        identity = Node.build(
-            function.unique_name("Identity"),
-            "Identity",
-            [function.spell(inside(edge))],
-            {"T": main.dtype(edge)},
-        )
-        editor.add(function, identity, _REASON)
-        header.ret[result.name] = function.spell(Edge(identity.name))
-    for node in nodes:
-        definition = op_definition(node.op)
-        header.signature.is_stateful |= definition is None or definition.is_stateful
-        if library.has_effect(main, node):
-            header.signature.control_output.append(node.name)
-            header.control_ret[node.name] = node.name
-    editor.set_function(header, _REASON)
+    outliner = Outliner(main, {f"argument_{at}": edge for at, edge in enumerate(sources)})
+    outliner.copy({node.name: node for node in nodes})
+    function, library = outliner.function, Library(editor)
+    results = [Builder(function)("Identity", outliner.edge(edge)) for edge in outputs]
+    effects = [node.name for node in nodes if library.has_effect(main, node)]
+    set_results(function, {f"result_{at}": edge for at, edge in enumerate(results)}, effects)
+    function.header.signature.name = name
+    shapes = [*inputs.values(), *[None] * len(bound)]
+    write_attrs(function.header.attr, {"_input_shapes": list(map(Shape, shapes))})
+    added, copied = editor.set_function(function.header, _REASON), set(nodes)
+    for node in function:
+        origins = [node.name] if main.nodes.get(node.name) in copied else []
+        editor.add(added, node, _REASON, origins=origins)
     return OutsideCall(name, tuple(bound), "endpoint")
-
-
-def _header(
-    main: Body, name: str, sources: list[Edge], outputs: list[Edge], shapes: list[Dims]
-) -> Message:
-    header = message_class("FunctionDef")()
-    signature = header.signature
-    signature.name = name
-    for arguments, word, edges in (
-        (signature.input_arg, "argument", sources),
-        (signature.output_arg, "result", outputs),
-    ):
-        for at, edge in enumerate(edges):
-            if (dtype := main.dtype(edge)) is None:
-                raise ModelError(f"the dtype of {str(edge)!r} is not known")
-            arguments.add(name=f"{word}_{at}", type=dtype.enum)
-    padded = [*shapes, *[None] * (len(sources) - len(shapes))]
-    write_attrs(header.attr, {"_input_shapes": list(map(Shape, padded))})
-    return header

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from graphwright.errors import ModelError
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import DType
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.outline import Outliner, set_results
 from graphwright.graph.schema import op_definition
-from graphwright.graph.tensor import Tensor
 from graphwright.passes.matcher import Found
 from graphwright.passes.rules import Rule, find
 from graphwright.passes.terms import Constant, Input, Op
@@ -38,6 +39,8 @@ def _fusion(rule: Rule, found: Found, is_bare: bool) -> Fusion:
             f"pattern {rule.name} must be replaced by one op of its Inputs and Constants, "
             "such as `op.Swish(x)`"
         )
+    for edge in (*inputs, Edge(found.root.name)):
+        _dtype(found, edge)
     members = {node.name: node for node in found.members}
     edges, name = [*inputs, *found.controls()], found.root.name
     typed = _with_type_attrs(found, fused, inputs)
@@ -62,39 +65,34 @@ def _definition(
     found: Found, fused: Op, inputs: list[Edge], typed: Mapping[str, object] | None
 ) -> Definition:
     """TensorFlow's own op is its own definition, so that verification runs what is claimed."""
-    arguments = {f"input_{at}": _dtype(found, edge) for at, edge in enumerate(inputs)}
-    if typed is not None and (known := op_definition(fused.op)):
-        nodes = [Node.build(fused.op, fused.op, arguments, typed)]
-        result = f"{fused.op}:{known.output_arg[0].name}:0"
+    arguments = {f"input_{at}": edge for at, edge in enumerate(inputs)}
+    outliner = Outliner(found.facts.body, arguments)
+    if typed is None:
+        result = _copy_members(found, fused, outliner)
     else:
-        nodes, result = _copies(found, fused, dict(zip(inputs, arguments, strict=True)))
-    results = {"output_0": (result, _dtype(found, Edge(found.root.name)))}
-    return Definition.of(fused.op, fused.attrs, arguments, results, nodes)
+        result = Builder(outliner.function)(fused.op, *map(Edge, arguments), **typed)
+    set_results(outliner.function, {"output_0": result})
+    return Definition.of(fused.op, fused.attrs, outliner.function)
 
 
-def _copies(found: Found, fused: Op, spelling: dict[Edge, str]) -> tuple[list[Node], str]:
-    """The members and their result. Named by position, so clusters of one form share a function."""
-    body = found.facts.body
-    nodes: list[Node] = []
+def _copy_members(found: Found, fused: Op, outliner: Outliner) -> Edge:
+    """Returns their result. Named by position, so clusters of one form share a function."""
+    body, function = found.facts.body, outliner.function
     for member in found.members:
-        data = [found.aliases.get(edge, edge) for edge in body.data(member)]
-        for edge in data:
-            if edge not in spelling:
+        for read in body.data(member):
+            if (edge := found.aliases.get(read, read)) not in outliner.inside:
                 if (value := found.facts.value(edge)) is None:
                     raise UnfitError(f"It reads {str(edge)!r}, which {fused.op} is not given.")
-                tensor = Tensor.of(value, _dtype(found, edge))
-                nodes.append(Node.constant(f"Const_{len(nodes)}", tensor))
-                spelling[edge] = f"{nodes[-1].name}:output:0"
-        if not (outputs := body.outputs(member)):
+                name = f"Const_{len(function)}"
+                outliner.inside[edge] = Builder(function).constant(value, _dtype(found, edge), name)
+            outliner.inside[read] = outliner.inside[edge]
+        if not body.outputs(member):
             raise UnfitError(f"TensorFlow does not know the outputs of {member.name!r}.")
         attrs = {key: value for key, value in member.message().attr.items() if key[0] != "_"}
-        nodes.append(
-            Node.build(
-                f"{member.op}_{len(nodes)}", member.op, map(spelling.__getitem__, data), attrs
-            )
-        )
-        spelling[Edge(member.name)] = f"{nodes[-1].name}:{outputs[0].label}"
-    return nodes, spelling[Edge(found.root.name)]
+        name = f"{member.op}_{len(function)}"
+        outliner.copy({name: Node.build(member.name, member.op, member.inputs, attrs)})
+        outliner.inside[Edge(member.name)] = Edge(name)
+    return outliner.edge(Edge(found.root.name))
 
 
 def _dtype(found: Found, edge: Edge) -> DType:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from graphwright.graph.attrs import write_attrs
 from graphwright.graph.blob import join, sha256_of
-from graphwright.graph.dtypes import DType
+from graphwright.graph.body import Body
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, message_class, serialise
 from graphwright.graph.tensor import Tensor
@@ -50,28 +50,15 @@ class Definition:
     nodes: Sequence[Node]
 
     @classmethod
-    def of(
-        cls,
-        op: str,
-        attrs: Mapping[str, object],
-        arguments: Mapping[str, DType],
-        results: Mapping[str, tuple[str, DType]],
-        nodes: Sequence[Node],
-    ) -> "Definition":
-        """Each result is the tensor that it returns, as a function spells it, and its dtype."""
-        header = message_class("FunctionDef")()
+    def of(cls, op: str, attrs: Mapping[str, object], function: Body) -> "Definition":
+        header = function.header
         write_attrs(header.attr, {IMPLEMENTS: op})
-        for name, dtype in arguments.items():
-            header.signature.input_arg.add(name=name, type=dtype.enum)
-        for name, (tensor, dtype) in results.items():
-            header.signature.output_arg.add(name=name, type=dtype.enum)
-            header.ret[name] = tensor
         # A node that calls a function by its name may have only the attrs that it declares. With
         # no default, TensorFlow cannot instantiate the function on its own.
         for name, value in sorted(Node.build("", op, attrs=attrs).message().attr.items()):
             if not name.startswith("_"):
                 header.signature.attr.add(name=name, type=_attr_type(value), default_value=value)
-        return cls(header, nodes)
+        return cls(header, list(function))
 
     @cached_property
     def name(self) -> str:

@@ -9,8 +9,10 @@ import numpy as np
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS, is_pure
 from graphwright.graph.attrs import Dims
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import DType
 from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.outline import new_function, set_results
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import VARIABLE_OPS
 from graphwright.graph.walks import topological
@@ -18,7 +20,6 @@ from graphwright.passes.matcher import Found, matches, root_ops
 from graphwright.passes.terms import Constant, Input, Op, Term, either, op
 from graphwright.rewrites.cluster.fusion import Definition, Fusion, Planner, Refusal, Weight
 from graphwright.rewrites.cluster.site import Site
-from graphwright.rewrites.cluster.steps import Steps
 
 LAYER_NORM = "LayerNorm"
 _X = Input("x")
@@ -187,15 +188,11 @@ def _with_feeders(site: Site, found: Found, inputs: set[str]) -> dict[str, Node]
 
 @cache
 def _definition(dtype: DType, epsilon: float) -> Definition:
-    steps = Steps(dtype)
-    mean = steps.add("mean", "Mean", "x", [-1], keep_dims=True)
-    centred = steps.add("centred", "Sub", "x", mean)
-    squared = steps.add("squared", "Square", centred)
-    variance = steps.add("variance", "Mean", squared, [-1], keep_dims=True)
-    padded = steps.add("padded", "AddV2", variance, epsilon)
-    normalised = steps.add("normalised", "Mul", centred, steps.add("inverse", "Rsqrt", padded))
-    y = steps.add("shifted", "AddV2", steps.add("scaled", "Mul", normalised, "gamma"), "beta")
-    arguments = dict.fromkeys(("x", "gamma", "beta"), dtype)
-    return Definition.of(
-        LAYER_NORM, {"epsilon": epsilon}, arguments, {"y": (y, dtype)}, steps.nodes
-    )
+    function = new_function(dict.fromkeys(("x", "gamma", "beta"), dtype))
+    add, (x, gamma, beta) = Builder(function).named, map(Edge, function.arguments)
+    centred = add("centred", "Sub", x, add("mean", "Mean", x, [-1], keep_dims=True))
+    variance = add("variance", "Mean", add("squared", "Square", centred), [-1], keep_dims=True)
+    inverse = add("inverse", "Rsqrt", add("padded", "AddV2", variance, epsilon))
+    scaled = add("scaled", "Mul", add("normalised", "Mul", centred, inverse), gamma)
+    set_results(function, {"y": add("shifted", "AddV2", scaled, beta)})
+    return Definition.of(LAYER_NORM, {"epsilon": epsilon}, function)

@@ -9,9 +9,9 @@ from graphwright.graph.bcq import is_bcq_constant
 from graphwright.graph.body import Body
 from graphwright.graph.dtypes import RESOURCE
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.outline import Outliner, set_results
 from graphwright.graph.schema import op_definition
-from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError
-from graphwright.rewrites.cluster.lifting import lift
+from graphwright.rewrites.cluster.fusion import Definition, Fusion, Planner, Refusal, UnfitError
 from graphwright.rewrites.cluster.site import Site
 
 
@@ -71,12 +71,32 @@ def _fusion(site: Site, match: Match) -> Fusion:
     try:
         must_run = [edge.node for edge in uses if edge.is_control]
         data = [edge for edge in inputs if not edge.is_control]
-        definition = lift(site.body, match.op, match.attrs, members, data, outputs, must_run)
-    except UnfitError:
+        function = _outlined(site.body, members, data, outputs, must_run)
+        definition = Definition.of(match.op, match.attrs, function)
+    except ModelError as error:
         if not site.bare:
-            raise
+            raise UnfitError(f"It cannot be a function: {error}.") from None
         definition = None
     return Fusion(match.name, match.op, match.attrs, members, inputs, outputs, definition)
+
+
+def _outlined(
+    body: Body,
+    members: Mapping[str, Node],
+    inputs: Sequence[Edge],
+    outputs: Sequence[Edge],
+    must_run: Sequence[str],
+) -> Body:
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in members else name
+
+    for node in (node for node in members.values() if body.outputs(node) is None):
+        raise ModelError(f"TensorFlow does not know the outputs of {node.name!r} ({node.op})")
+    outliner = Outliner(body, {unused(f"input_{at}"): edge for at, edge in enumerate(inputs)})
+    outliner.copy(members)
+    results = {unused(f"output_{at}"): edge for at, edge in enumerate(outputs)}
+    set_results(outliner.function, results, must_run)
+    return outliner.function
 
 
 def _members(site: Site, match: Match) -> dict[str, Node]:
