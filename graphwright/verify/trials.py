@@ -10,6 +10,7 @@ import numpy as np
 
 from graphwright.data import shapes
 from graphwright.data.makers import FIRST_WIDE_STYLE, STYLES, Fixed
+from graphwright.data.samples import Batch
 from graphwright.data.spec import Form, Forms, InputSpec, described, make_feeds
 from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import is_float
@@ -33,14 +34,21 @@ class NoInputRunsError(RunError):
 
 @dataclass
 class Trial:
-    """`unsteady` are the labels that changed on a repeat, here or with the same flags and rates."""
+    """`unsteady` are the labels that changed on a repeat, here or with the same flags and rates.
+
+    `rows` are those of the samples file that it was fed.
+    """
 
     steps: list[Feeds]
     results: Results
     unsteady: set[str]
     seconds: float
-    is_sample: bool = False
+    rows: Sequence[int] = ()
     is_wide: bool = False
+
+    @property
+    def is_sample(self) -> bool:
+        return bool(self.rows)
 
     def distrust(self, labels: set[str]) -> None:
         self.unsteady |= labels
@@ -54,12 +62,16 @@ class Trial:
 
 @dataclass
 class Record:
-    """`problem` is why some of what the user asked for could not be tried."""
+    """`problem` is why some of what the user asked for could not be tried.
+
+    `notes` are sentences for the verdict's detail.
+    """
 
     trials: list[Trial] = field(default_factory=list)
     keeps_shapes: bool = True
     was_cut_short: bool = False
     problem: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def usable_trials(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.results or not trial.unsteady]
@@ -69,7 +81,7 @@ def record(
     program: Program,
     outputs: list[str],
     inputs: list[InputSpec],
-    samples: list[Feeds],
+    samples: Sequence[Batch],
     seconds: float,
     extra_trials: int,
     is_cautious: bool,
@@ -97,9 +109,12 @@ class _Recorder:
         self.is_cautious = is_cautious
         self.found = Record(keeps_shapes=runner.program.keeps_shapes)
 
-    def record(self, inputs: list[InputSpec], samples: list[Feeds], extra_trials: int) -> Record:
+    def record(
+        self, inputs: list[InputSpec], samples: Sequence[Batch], extra_trials: int
+    ) -> Record:
         forms, trials = shapes.first_forms(inputs), self.found.trials
-        for number, sample in enumerate(samples):
+        for batch in samples:
+            sample = batch.feeds
             if trials and self._is_late():
                 break
             given = [_given(each, sample) for each in inputs]
@@ -109,9 +124,11 @@ class _Recorder:
             )
             try:
                 forms, trial = self._strongest(given, *self._search(given, start))
-                trials.append(replace(trial, is_sample=True))
+                trials.append(replace(trial, rows=batch.numbers))
             except RunError as error:
-                self.found.problem = f"The source fails on sample {number + 1}: {error}."
+                self.found.problem = (
+                    f"The source fails {_on_rows(batch.numbers)}: {_discreet(error)}."
+                )
         try:
             forms, trial = self._strongest(inputs, *self._search(inputs, forms))
         except RunError as error:
@@ -260,8 +277,20 @@ def _given(spec: InputSpec, sample: Feeds) -> InputSpec:
     return replace(spec, dims=value.shape, makers=(Fixed(value),), is_setting=False)
 
 
-def trial_name(trial: Trial) -> str:
-    """For a sentence: `on ...`."""
+def trial_name(trial: Trial, row: int | None = None) -> str:
+    """For a sentence: `on ...`. `row` is where a result with a row for each sample is wrong."""
+    if trial.is_sample:
+        return _on_rows(trial.rows if row is None else trial.rows[row : row + 1] or trial.rows)
     if not trial.steps[0]:
         return "with no input fed"
-    return f"on {'a sample' if trial.is_sample else 'the inputs'} {described(trial.steps[0])}"
+    return f"on the inputs {described(trial.steps[0])}"
+
+
+def _on_rows(rows: Sequence[int]) -> str:
+    which = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
+    return f"on {which} of the samples"
+
+
+def _discreet(error: RunError) -> RunError:
+    """Only the opening words, because TensorFlow goes on to quote the values that it refuses."""
+    return RunError(re.split(r"[^A-Za-z_ ]", error.cause)[0].strip() or "an error", error.node)

@@ -85,7 +85,9 @@ def saved(tmp_path, **arrays):
 def test_samples_reach_what_made_inputs_do_not(tmp_path, values, count):
     samples, output = saved(tmp_path, x=values, label=[0]), edited(CLIPPED, const("top", 5e5))
     assert verdict(CLIPPED, output).kind == "equivalent"
-    assert "on a sample x [1, 2]" in verdict(CLIPPED, output, samples=samples).rejection
+    assert (
+        f"on row {count - 1} of the samples" in verdict(CLIPPED, output, samples=samples).rejection
+    )
     assert f"{count} of them on samples" in self_verdict(CLIPPED, samples=samples).detail
 
 
@@ -94,7 +96,7 @@ def test_samples_are_enough_where_nothing_else_runs(tmp_path):
     assert self_verdict(source, samples=saved(tmp_path, x=["open", "open"])).kind == "equivalent"
     found = self_verdict(source, samples=saved(tmp_path, x=["open", "shut"]))
     assert found.kind == "unverified"
-    assert found.detail.startswith("The source fails on sample 2: assertion failed")
+    assert found.detail.startswith("The source fails on row 1 of the samples: assertion failed")
 
 
 @pytest.mark.parametrize(
