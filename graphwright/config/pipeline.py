@@ -18,6 +18,7 @@ from pydantic import (
     Field,
     SecretStr,
     Tag,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -25,6 +26,7 @@ from pydantic import (
 
 from graphwright.config.globs import Globs
 from graphwright.config.recipe import (
+    Export,
     Name,
     Names,
     Recipe,
@@ -44,6 +46,7 @@ from graphwright.errors import ConfigError, did_you_mean
 from graphwright.rewrites.freeze.rewrite import Freeze
 from graphwright.runtime.limits import usable_cores
 from graphwright.storage.locations import contains
+from graphwright.storage.store import is_safe_key
 
 _CRON_NAMES = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 
@@ -92,6 +95,8 @@ class Override(Settings):
     """Merges into the recipe's first `freeze`, or goes in front of its rewrites."""
     verify: Verify | None = None
     """Merges into the recipe's `verify`, key by key and feed by feed."""
+    export: Annotated[tuple[Export, ...], BeforeValidator(one_or_many)] | None = None
+    """Replaces the recipe's exports. `[]` leaves none."""
 
     @field_validator("match")
     @classmethod
@@ -106,6 +111,8 @@ class Override(Settings):
             changes["outputs"] = self.outputs or None
         if "inputs" in self.model_fields_set:
             changes["inputs"] = self.inputs or ()
+        if "export" in self.model_fields_set:
+            changes["export"] = self.export or ()
         if self.verify is not None:
             given = {key: getattr(self.verify, key) for key in self.verify.model_fields_set}
             given["feeds"] = {**recipe.verify.feeds, **self.verify.feeds}
@@ -133,10 +140,27 @@ class Repository(Settings):
     """Globs of models to leave alone."""
     carry: GlobList = ()
     """Globs of other files to copy to the destination with the models, such as labels."""
+    samples: Name | None = None
+    """The file of a model's samples, such as `{name}.npz`, in its folder or the nearest above."""
+    links: Annotated[
+        tuple[Location, ...], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])
+    ] = ()
+    """Folders outside the source to which its symbolic links may lead, such as DVC's cache."""
     overrides: tuple[Override, ...] = ()
     """The first that matches a model applies."""
     checkpoints: Literal["latest", "all"] = "latest"
     """Which of a numbered series of checkpoints to publish."""
+
+    @field_validator("samples")
+    @classmethod
+    def _valid_samples(cls, pattern: str | None) -> str | None:
+        pattern = pattern and pattern.removeprefix("./")
+        if pattern and (not is_safe_key(pattern) or set("{}*") & {*pattern.replace("{name}", "")}):
+            raise ValueError(
+                "expected a file's name, with {name} for the model's, as in '{name}.npz'; "
+                "a file outside the source goes in the recipe's `verify.samples`"
+            )
+        return pattern
 
 
 class Nightly(Settings):
@@ -265,7 +289,7 @@ class Pipeline(Settings):
     recipes: dict[str, RecipeOrFile]
     """Each recipe by name: its body, or the path of a recipe file."""
     repositories: tuple[Repository, ...]
-    keep: int = Field(default=0, ge=0, strict=True)
+    keep: int = Field(default=2, ge=0, strict=True)
     """How many of each model's previous outputs to keep in the audit log, for `rollback`."""
     alerts: Alerts | None = None
     nightly: Nightly | None = None
@@ -290,6 +314,20 @@ class Pipeline(Settings):
                     hint = did_you_mean(name, self.recipes)
                     hint = hint or f"; the recipes are: {', '.join(self.recipes) or 'none'}"
                     raise fault([*user, "recipe"], f"no recipe {name!r}{hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _overrides_make_recipes(self) -> Self:
+        """What must hold of a whole recipe, such as a budget for each loss, holds once merged."""
+        for index, repository in enumerate(self.repositories):
+            for number, override in enumerate(repository.overrides):
+                if override.export is None and override.verify is None:
+                    continue
+                try:
+                    Recipe.model_validate(dict(self.recipe_for(repository, override)))
+                except ValidationError as error:
+                    cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+                    raise fault(["repositories", index, "overrides", number], cause) from None
         return self
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ from graphwright.export.lacking import explain_lack
 from graphwright.export.lowering.formulas import apply_formulas
 from graphwright.export.lowering.spelling import Work
 from graphwright.export.sandboxed import convert, measure
+from graphwright.export.stamps import stamp
 from graphwright.export.target import ConversionError, Prepared, Target
 from graphwright.formats.write import write_model
 from graphwright.graph.editor import Editor
@@ -40,7 +41,8 @@ def write_export(
         while True:
             try:
                 _write(model, plan)
-                return convert(target, plan, path, options)
+                convert(target, plan, path, options)
+                return stamp(path)
             except ConversionError as error:
                 # Only now, because the converter may have fused the op with its neighbours.
                 if not apply_formulas(editor, error.ops):

@@ -17,7 +17,7 @@ def fetch(store: Store, found: ListedModel, into: Path) -> ModelFiles:
     if found.problem:
         raise ModelError(found.problem)
     model = found.container
-    entries = found.entries[: len(found.entries) - len(model.carried)]
+    entries = found.entries[: len(model.files) - len(model.carried)]
     paths = in_parallel(lambda entry: store.fetch(entry, into), entries)
     return model.local_files(dict(zip(model.files, paths, strict=False)))
 

@@ -22,6 +22,7 @@ from graphwright.pipeline.fetch import fetch
 from graphwright.pipeline.planning.discover import discover
 from graphwright.pipeline.planning.outputs import output_of
 from graphwright.pipeline.planning.plan import list_source
+from graphwright.pipeline.planning.samples import sample_paths
 from graphwright.pipeline.planning.sources import ListedModel
 from graphwright.pipeline.transforming.routes import transform_container
 from graphwright.storage.locations import absolute, local_path, open_store, split
@@ -34,6 +35,7 @@ MOST_BYTES_TRIED = 1 << 30
 _INFERENCE = [{"freeze": {"training": "auto"}}, "prune", "const_import"]
 _FORMATS: tuple[PackedFormat, ...] = get_args(PackedFormat)
 _CONSTANTS = ["const_import"]
+_SAMPLES = ("{name}.npz", "samples.npz", "{name}.samples.npz", "{name}_samples.npz")
 _MOST_COMMENT_CHARACTERS = 300
 
 _TEMPLATE = """\
@@ -80,6 +82,7 @@ class Starter:
     source: str
     kinds: Counter[str]
     tried: int = 0
+    samples: str | None = None
     formats: list[str] = field(default_factory=list)
     cautious: dict[str, str] = field(default_factory=dict)
     excluded: dict[str, str] = field(default_factory=dict)
@@ -109,6 +112,8 @@ class Starter:
     def _exceptions(self) -> Iterator[str]:
         if self.formats:
             yield f"formats: [{', '.join(self.formats)}]  # these are read only when listed"
+        if self.samples:
+            yield f"samples: {_quoted(self.samples)}  # real inputs; never published"
         if self.excluded:
             yield "exclude:"
         for model, reason in sorted(self.excluded.items()):
@@ -129,9 +134,11 @@ def examine(source: str, on_model: Callable[[str], None] = lambda model: None) -
     repository = Repository(
         name="new", source=source, destination=source, recipe="inference", formats=_FORMATS
     )
-    models = discover(list_source(source), repository).found
+    entries = list_source(source)
+    models = discover(entries, repository).found
     starter = Starter(source, Counter(found.container.label for found in models))
     containers = [found.container for found in models]
+    starter.samples = _samples_pattern(containers, {entry.key for entry in entries})
     # A Keras file often lies beside its own export, which the pipeline then prefers.
     for model in _duplicates(containers):
         starter.excluded[model] = "another model's output has the same path"
@@ -146,6 +153,15 @@ def examine(source: str, on_model: Callable[[str], None] = lambda model: None) -
     wanted = {each.opt_in for each in containers if each.model not in starter.excluded}
     starter.formats = [word for word in _FORMATS if word in wanted]
     return starter
+
+
+def _samples_pattern(models: list[Container], files: set[str]) -> str | None:
+    """The usual way to name samples that finds some for the most models."""
+    patterns = (*_SAMPLES, f"samples/{_SAMPLES[0]}")
+    found = Counter(
+        each for each in patterns for m in models if not files.isdisjoint(sample_paths(each, m))
+    )
+    return found.most_common(1)[0][0] if found else None
 
 
 def _duplicates(containers: list[Container]) -> Iterator[str]:

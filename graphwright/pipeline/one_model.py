@@ -20,7 +20,7 @@ from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.planning.outputs import output_of, with_exports
 from graphwright.pipeline.planning.sources import ListedModel, host_around, locate, model_uri
 from graphwright.pipeline.process import process
-from graphwright.storage.locations import absolute, contains, local_path, open_store, split
+from graphwright.storage.locations import absolute, contains, key_in, local_path, open_store, split
 from graphwright.storage.scratch import sweep_scratch
 from graphwright.storage.store import Entry
 
@@ -46,6 +46,8 @@ def rewrite_model(
 
 def _plan(source: str, destination: str, recipe: Recipe, audit: str | None) -> Job:
     root, found = locate(source)
+    if samples := recipe.verify.samples and key_in(root, recipe.verify.samples):
+        found = found.without([samples])
     model = split(source)[1] or source
     if found.container.host and root == source:  # A host's whole folder was named.
         to_root, output = absolute(destination), output_of(found.container, recipe.format)

@@ -72,6 +72,12 @@ def contains(outer: str, inner: str) -> bool:
     return _real(inner).startswith(_real(outer))
 
 
+def key_in(root: str, location: str) -> str | None:
+    """A file's key under `root`, or None if it lies elsewhere. The file itself may be a link."""
+    folder, name = split(location)
+    return _real(folder).removeprefix(_real(root)) + name if contains(root, folder) else None
+
+
 def _real(location: str) -> str:
     location = absolute(location)
     # Not `real_uri`: opening an S3 store imports boto3, which reading a file of settings need not.

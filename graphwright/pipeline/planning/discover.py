@@ -8,6 +8,7 @@ from graphwright.config.pipeline import Repository
 from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths, folder_of, folders_around
 from graphwright.formats.registry import find_models
+from graphwright.pipeline.planning.samples import with_samples
 from graphwright.pipeline.planning.sources import ListedModel
 from graphwright.storage.store import Entry
 
@@ -62,10 +63,15 @@ def discover(entries: Iterable[Entry], repository: Repository) -> Discovery:
         if index not in used:
             unused.append(f"the override for {override.match!r} matches no model")
 
+    found = [ListedModel.among(listed, container) for container in wanted]
+    found = with_samples(repository, found, tree.models, listed)
+    if repository.samples and not any(each.samples for each in found):
+        unused.append(f"samples {repository.samples!r} names a file for no model")
+
     kept = {container.main for container in wanted}
     left_out = [container for container in tree.models if container.main not in kept]
     return Discovery(
-        found=[ListedModel.among(listed, container) for container in wanted],
+        found=found,
         left_out=left_out,
         passed_over=dict(sorted(passed_over.items())),
         warnings=warnings,

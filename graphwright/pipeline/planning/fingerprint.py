@@ -6,7 +6,7 @@ Commit records hold them, so a change to what they cover publishes every model a
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from graphwright.config.recipe import Recipe
@@ -44,6 +44,13 @@ class ResolvedRecipe:
             [identities[file] for file in files],
         )
         return cls(recipe, json.dumps(recipe.as_data(), ensure_ascii=False), digest)
+
+    def with_samples(self, location: str) -> Self:
+        """For samples that were found in the source. The model's listing covers those."""
+        verify = self.recipe.verify.model_copy(update={"samples": location})
+        recipe, data = self.recipe.model_copy(update={"verify": verify}), json.loads(self.json)
+        data["verify"]["samples"] = location
+        return replace(self, recipe=recipe, json=json.dumps(data, ensure_ascii=False))
 
 
 def _identity(location: str) -> str:

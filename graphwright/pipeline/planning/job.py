@@ -12,7 +12,7 @@ from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe, fingerprint, own_part, state
 from graphwright.pipeline.planning.outputs import output_of, own_files, with_exports
 from graphwright.pipeline.planning.placement import Placement
-from graphwright.pipeline.planning.sources import ListedModel, is_unchanged, relist
+from graphwright.pipeline.planning.sources import ListedModel, is_unchanged
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import ConflictError, Entry, Store
 
@@ -88,7 +88,7 @@ class Job(Placement):
 
     def planned_again(self) -> tuple[Self, bool]:
         """A repository's job from fresh listings, and whether there is now nothing to do."""
-        found = relist(open_store(self.source), self.found.container)
+        found = self.found.listed_again(open_store(self.source))
         if found is None:
             raise ModelError("it was removed from the source while it was being rewritten")
         log = AuditLog(self.audit) if self.audit else None

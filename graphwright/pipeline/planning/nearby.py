@@ -24,10 +24,11 @@ _STEP = re.compile(r"(.*-)\d+(\.meta|\.index)?", re.DOTALL)
 def list_near(repository: Repository, paths: Collection[str]) -> list[Entry]:
     """Enough for `discover` to find the models at these keys or names as a full listing would.
 
-    Which models a carried file goes with depends on the whole tree.
+    Which models a carried file or samples go with depends on the whole tree.
     """
     store = open_store(repository.source)
-    if repository.carry or len(paths) > MOST_PATHS or not all(map(is_safe_key, paths)):
+    is_linked = repository.carry or repository.samples
+    if is_linked or len(paths) > MOST_PATHS or not all(map(is_safe_key, paths)):
         return store.list()
     folders = {folder for path in paths for folder in folders_around(path)}
     probes = in_parallel(store.stat, [folder + name for folder in folders for name in MARKERS])

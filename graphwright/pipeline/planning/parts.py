@@ -68,8 +68,8 @@ def list_parts(log: Store, repository: Repository, *, whole: bool = False) -> li
         source = _Packed(open_store(repository.source).scan())
         listings = Part(source, *others.result())
     count = len(source) // FILES_IN_A_PART + 1
-    # Which models a carried file goes with depends on the whole tree.
-    if whole or count == 1 or repository.carry:
+    # Which models a carried file or samples go with depends on the whole tree.
+    if whole or count == 1 or repository.carry or repository.samples:
         return [listings]
 
     family = _families((each.key for each in source), map(_model_of, listings.commits))

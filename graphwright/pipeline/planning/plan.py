@@ -26,8 +26,8 @@ from graphwright.pipeline.planning.outputs import (
     with_exports,
 )
 from graphwright.pipeline.planning.parts import Part, list_parts
-from graphwright.pipeline.planning.sources import model_uri
-from graphwright.storage.locations import open_store
+from graphwright.pipeline.planning.sources import ListedModel, model_uri
+from graphwright.storage.locations import key_in, open_store
 from graphwright.storage.store import Entry, Store
 
 # Up to this many named models are looked up one by one, and more by listing everything.
@@ -212,18 +212,16 @@ def _jobs(
     pipeline: Pipeline, repository: Repository, discovery: Discovery, resolver: "_Recipes"
 ) -> Iterator[Job]:
     """A job for every model, since one that is not chosen can still collide with one that is."""
-    sources = [found.container for found in discovery.found]
-    recipes = list(map(resolver.for_model, sources))
-    pairs = zip(sources, recipes, strict=True)
+    models = list(map(resolver.for_model, discovery.found))
     outputs = [
-        with_exports(output_of(source, each.recipe.format), each.recipe)
-        for source, (_, each) in pairs
+        with_exports(output_of(found.container, each.recipe.format), each.recipe)
+        for found, _, each in models
     ]
-    refused = clashes(sources, outputs)
+    refused = clashes([found.container for found in discovery.found], outputs)
     hosted: dict[Host | None, list[Container]] = {}
     for output in outputs:
         hosted.setdefault(output.host, []).append(output)
-    for found, (name, recipe), output in zip(discovery.found, recipes, outputs, strict=True):
+    for (found, name, recipe), output in zip(models, outputs, strict=True):
         yield Job(
             repository=repository.name,
             model=found.model,
@@ -257,9 +255,21 @@ class _Recipes:
         self._overrides = GlobIndex(override.match for override in repository.overrides)
         self._resolved: dict[int | None, tuple[str, ResolvedRecipe]] = {}
         self._identities: dict[str, str] = {}
+        checks = [each.verify for each in (*pipeline.recipes.values(), *repository.overrides)]
+        named = {each.samples for each in checks if each and each.samples}
+        self._samples = [key for each in named if (key := key_in(repository.source, each))]
 
-    def for_model(self, source: Container) -> tuple[str, ResolvedRecipe]:
-        """Its recipe's name, and the recipe with any override merged."""
+    def for_model(self, found: ListedModel) -> tuple[ListedModel, str, ResolvedRecipe]:
+        """The model less any recipe's samples, its recipe's name, and the recipe as it applies."""
+        name, resolved = self._merged(found.container)
+        found = found.without(self._samples) if self._samples else found
+        if found.samples and resolved.recipe.verify.samples:
+            found = found.using(None)
+        elif found.samples:
+            resolved = resolved.with_samples(f"{self._repository.source}/{found.samples}")
+        return found, name, resolved
+
+    def _merged(self, source: Container) -> tuple[str, ResolvedRecipe]:
         index = min(self._overrides.matching(glob_path(source)), default=None)
         if index not in self._resolved:
             override = None if index is None else self._repository.overrides[index]

@@ -1,6 +1,6 @@
 """A model's files in a store: finding them from one location, and noticing a change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,10 +21,15 @@ class NoModelError(MissingError, ConfigError):
 
 @dataclass(frozen=True, slots=True)
 class ListedModel:
-    """A model as listed, with an entry for each of its container's files."""
+    """A model as listed, with an entry for each of its container's files and for its `samples`.
+
+    `withheld` are paths that are no part of it, whatever the names around them suggest.
+    """
 
     container: Container
     entries: tuple[Entry, ...]
+    samples: str | None = None
+    withheld: frozenset[str] = frozenset()
 
     @classmethod
     def among(cls, listed: Mapping[str, Entry], container: Container) -> Self:
@@ -45,7 +50,7 @@ class ListedModel:
 
     @property
     def size(self) -> int:
-        return sum(entry.size for entry in self.entries)
+        return sum(entry.size for entry in self.entries if entry.key != self.samples)
 
     @property
     def identity(self) -> list[tuple[str, str]]:
@@ -53,7 +58,30 @@ class ListedModel:
 
     def keeping(self, container: Container) -> Self:
         """The same listing, for a container with fewer files."""
-        return self.among({entry.key: entry for entry in self.entries}, container)
+        keys = {*container.files, self.samples}
+        entries = tuple(entry for entry in self.entries if entry.key in keys)
+        return replace(self, container=container, entries=entries)
+
+    def without(self, paths: Iterable[str]) -> Self:
+        withheld, model = self.withheld.union(paths), self.container
+        side, shared, carried = (
+            tuple(key for key in keys if key not in withheld)
+            for keys in (model.side, model.shared, model.carried)
+        )
+        fewer = self.keeping(replace(model, side=side, shared=shared, carried=carried))
+        return replace(fewer, withheld=withheld)
+
+    def using(self, samples: Entry | None) -> Self:
+        """The same model with other samples, or with none."""
+        files = tuple(entry for entry in self.entries if entry.key != self.samples)
+        if samples is None:
+            return replace(self, entries=files, samples=None)
+        return replace(self, entries=(*files, samples), samples=samples.key)
+
+    def listed_again(self, store: Store) -> "ListedModel | None":
+        """None if it has gone."""
+        now, samples = relist(store, self.container), self.samples
+        return now and now.without(self.withheld).using(store.stat(samples) if samples else None)
 
 
 def model_uri(root: str, container: Container) -> str:
@@ -141,7 +169,7 @@ def relist(store: Store, container: Container) -> ListedModel | None:
 
 def is_unchanged(store: Store, found: ListedModel) -> bool:
     """Whether the model is still as listed, with no variables or assets added to its folder."""
-    now = relist(store, found.container) if found.container.is_folder else None
+    now = found.listed_again(store) if found.container.is_folder else None
     if now is None:
         entries = filter(None, (store.stat(entry.key) for entry in found.entries))
         return found.identity == sorted((entry.key, entry.token) for entry in entries)
