@@ -11,6 +11,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
+from s3transfer.exceptions import S3CopyFailedError
 
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.store import ConflictError, MissingError
@@ -101,6 +102,8 @@ def explained(uri: str, verb: str) -> Iterator[None]:
         yield
     except exceptions.ClientError as error:
         raise _refusal(error, uri, failed) from None
+    except S3CopyFailedError:  # How a copy in parts reports a failed condition.
+        raise ConflictError(f"{failed}: the file to copy changed since it was listed") from None
     except exceptions.SSLError:
         raise StorageError(f"{failed}: the TLS handshake failed; check AWS_CA_BUNDLE") from None
     except (*_CONNECTION_ERRORS, *_BODY_ERRORS) as error:

@@ -74,6 +74,14 @@ class S3Store(Store):
                 and (prefix.startswith(SWAPS) or SWAPS not in each["Key"][skip:])
             )
 
+    def folders(self, prefix: str) -> builtins.list[str]:
+        pages = self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=self._prefix + prefix, Delimiter="/"
+        )
+        with explained(self.uri(prefix), "list"):
+            found = (each["Prefix"] for page in pages for each in page.get("CommonPrefixes", ()))
+            return sorted(each.removeprefix(self._prefix) for each in found)
+
     def stat(self, key: str) -> Entry | None:
         try:
             with explained(self.uri(key), "read"):
