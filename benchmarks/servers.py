@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from graphwright.flows.local_server import local_server
+from graphwright.flows.connection import local_server
 from support.s3 import DUMMY_AWS, running_server
 
 

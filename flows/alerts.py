@@ -7,10 +7,10 @@ from typing import Any
 
 from graphwright.config.pipeline import Alerts, Pipeline, load_alerts, load_pipeline
 from graphwright.errors import GraphwrightError
-from graphwright.flows.progress import say
 from graphwright.flows.summary import Summary, cause_of
 from graphwright.operations.alerts import Item, Messenger, marked_as_running, tell
 from graphwright.pipeline.planning.plan import Plan
+from graphwright.runtime.progress import say
 from graphwright.storage.locations import open_store
 from graphwright.tasks.models import reason
 

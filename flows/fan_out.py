@@ -13,7 +13,7 @@ from graphwright.flows.connection import describe
 from graphwright.flows.reporter import Reporter
 from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.publishing.record import Failure
-from graphwright.tasks.models import Batch, Outcomes, fail, publish_models, reason
+from graphwright.tasks.models import Batch, BatchResults, fail, publish_models, reason
 from graphwright.tasks.pool import Pool, PoolClosedError
 from graphwright.tasks.schedule import batches
 
@@ -59,7 +59,7 @@ def publish_on_dask(
                 outcome = future.result(raise_on_failure=False)
             except Exception as error:
                 outcome = error
-            if isinstance(outcome, Outcomes):
+            if isinstance(outcome, BatchResults):
                 for result in outcome.results:
                     reporter.done(result)
             else:

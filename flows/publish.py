@@ -13,15 +13,15 @@ from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from graphwright import __version__
-from graphwright.audit.damage import DamagedError
 from graphwright.audit.log import AuditLog
+from graphwright.audit.schema import DamagedError
 from graphwright.config.pipeline import Pipeline
 from graphwright.errors import ConfigError, GraphwrightError, did_you_mean
 from graphwright.flows.alerts import alert_of_kill, alert_of_run, alerting_of_crash
 from graphwright.flows.artifacts import leave_summary
 from graphwright.flows.fan_out import publish_on_dask, publish_on_threads
+from graphwright.flows.pipeline import load_installed
 from graphwright.flows.reporter import Reporter
-from graphwright.flows.runnable import load_runnable
 from graphwright.flows.summary import Summary
 from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.job import Job, Run
@@ -55,7 +55,7 @@ def publish_repositories(
     """
     run_id = str(flow_run.id)
     with nullcontext() if dry_run else alerting_of_crash(Path(path), run_id):
-        pipeline = load_runnable(Path(path))
+        pipeline = load_installed(Path(path))
         try:
             summary = _publish(pipeline, Run(run_id, trigger, force, dry_run), only, models)
         except PoolClosedError:

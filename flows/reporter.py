@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,12 +14,12 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from graphwright.audit.rows import Result, label
-from graphwright.flows.progress import progress_bar, say
 from graphwright.flows.summary import Summary, cause_of
 from graphwright.pipeline.planning.plan import Plan
 from graphwright.pipeline.preview import Preview
 from graphwright.printable import printable
 from graphwright.runtime.child import VERBOSE_VARIABLE
+from graphwright.runtime.progress import say
 from graphwright.tasks.models import reason
 
 _ARTIFACT_SECONDS = 2
@@ -124,3 +125,27 @@ class Reporter:
             if is_last:
                 return
             is_last = ended.wait(_ARTIFACT_SECONDS)
+
+
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[], None]]:
+    """Yield the function that counts one model. Lines said meanwhile appear above the bar."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        progress.SpinnerColumn(),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("models"),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True, highlight=False, markup=False, emoji=False),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        models = bar.add_task("", total=total)
+        yield lambda: bar.advance(models)

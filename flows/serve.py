@@ -12,8 +12,8 @@ from uuid import UUID
 from graphwright.config.pipeline import Pipeline
 from graphwright.errors import ConfigError, GraphwrightError
 from graphwright.flows.connection import connect, describe
-from graphwright.flows.progress import say
-from graphwright.flows.runnable import load_runnable
+from graphwright.flows.pipeline import load_installed
+from graphwright.runtime.progress import say
 
 if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment
@@ -27,7 +27,7 @@ def serve_pipeline(path: str | os.PathLike[str]) -> None:
 
     Returns after SIGINT or SIGTERM, with the runs in progress cancelled.
     """
-    pipeline = load_runnable(Path(path))
+    pipeline = load_installed(Path(path))
     if not (pipeline.nightly or pipeline.uploads):
         raise ConfigError(f"{path}: nothing to serve; add `nightly`, `uploads` or both")
     with connect(serving=True) as is_local:
@@ -35,9 +35,12 @@ def serve_pipeline(path: str | os.PathLike[str]) -> None:
 
 
 def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
-    from graphwright.flows.deployments import nightly_deployment, upload_deployment
-    from graphwright.flows.upload_runs import UploadRuns
-    from graphwright.flows.watch import watch
+    from graphwright.flows.deployments import (
+        UploadRuns,
+        nightly_deployment,
+        upload_deployment,
+        watch,
+    )
 
     stopped = threading.Event()
     deployments = [nightly_deployment(path, pipeline)]

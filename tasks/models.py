@@ -14,6 +14,7 @@ from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.process import process
 from graphwright.pipeline.publishing.record import Failure, record_failure
 from graphwright.runtime.child import ChildLostError
+from graphwright.runtime.progress import showing_stages
 from graphwright.storage.locations import open_store
 from graphwright.tasks.pool import Pool, PoolClosedError, resident_pool
 from graphwright.tasks.schedule import expected_bytes
@@ -46,7 +47,7 @@ class Batch:
         return f"{name} and {others} more" if others else name
 
 
-class Outcomes:
+class BatchResults:
     """A result for each job of a batch, or None where a concurrent run published it first."""
 
     def __init__(self, results: list[Result | None]):
@@ -54,7 +55,7 @@ class Outcomes:
 
 
 @task(name="publish", task_run_name="{batch.name}", cache_policy=NO_CACHE, persist_result=False)
-def publish_models(batch: Batch) -> State[Outcomes]:
+def publish_models(batch: Batch) -> State[BatchResults]:
     """Fails in Prefect if any model does, and carries the outcomes either way."""
     pool = batch.pool or resident_pool()
     results = []
@@ -65,9 +66,9 @@ def publish_models(batch: Batch) -> State[Outcomes]:
             batch.listener(results[-1])
     bad = [result for result in results if result and result.status != "published"]
     if not bad:
-        return Completed(data=Outcomes(results))
+        return Completed(data=BatchResults(results))
     message = f"{len(bad)} of {len(results)} not published: {bad[0].as_row()['error']}"
-    return Failed(data=Outcomes(results), message=message)
+    return Failed(data=BatchResults(results), message=message)
 
 
 @contextmanager
@@ -90,14 +91,16 @@ def _marked_as_started(job: Job, run: Run) -> Iterator[None]:
 def _publish(job: Job, batch: Batch, pool: Pool) -> Result | None:
     limit = batch.workers.memory_limit_mib
     try:
-        return pool.call(
-            process,
-            job,
-            batch.run,
-            expected_bytes=expected_bytes(job),
-            timeout_seconds=batch.workers.timeout_seconds,
-            memory_limit_bytes=limit << 20 if limit else None,
-        )
+        with showing_stages(label(job.repository, job.model)) as on_stage:
+            return pool.call(
+                process,
+                job,
+                batch.run,
+                expected_bytes=expected_bytes(job),
+                timeout_seconds=batch.workers.timeout_seconds,
+                memory_limit_bytes=limit << 20 if limit else None,
+                on_stage=on_stage,
+            )
     except PoolClosedError:
         raise
     except ChildLostError as error:

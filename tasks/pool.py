@@ -3,22 +3,36 @@
 The workers import this module, so it must not import Prefect.
 """
 
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
+from graphwright.graph.schema import pool as descriptor_pool
 from graphwright.runtime.child import Child, ChildLostError
 from graphwright.runtime.limits import memory_available
-from graphwright.storage.scratch import sweep_scratch
-from graphwright.tasks.reservations import reservation
+from graphwright.runtime.progress import StageListener
+from graphwright.runtime.sandbox import load_tensorflow
+from graphwright.storage.scratch import SCRATCH_PREFIX, is_held, scratch_folder, sweep_scratch
 
 Value = TypeVar("Value")
 
 _START_SECONDS = 300
 _LOOK_AGAIN_SECONDS = 0.2
+
+_RESERVATION = "memory-"
+_PRELOADED = (
+    "pipeline.planning.plan",
+    "pipeline.process",
+    "storage.s3",
+    "audit.parquet",
+    "verify.check",
+)
 
 
 class PoolClosedError(Exception):
@@ -42,6 +56,7 @@ class Pool:
         expected_bytes: int = 0,
         timeout_seconds: float | None = None,
         memory_limit_bytes: int | None = None,
+        on_stage: StageListener | None = None,
     ) -> Value:
         """Run a module-level function, or a partial of one, in a worker.
 
@@ -58,6 +73,7 @@ class Pool:
                     *arguments,
                     timeout_seconds=timeout_seconds,
                     memory_limit_bytes=memory_limit_bytes,
+                    on_stage=on_stage,
                 )
             except Exception as error:
                 if self._closed:
@@ -86,7 +102,7 @@ class Pool:
 
     @contextmanager
     def _lend(self, expected_bytes: int) -> Iterator[Child]:
-        with reservation(expected_bytes) if expected_bytes else nullcontext(lambda: 0) as ahead:
+        with _reservation(expected_bytes) if expected_bytes else nullcontext(lambda: 0) as ahead:
             with self._changed:
                 while (taken := ahead()) and taken + expected_bytes > self._budget:
                     if self._closed:
@@ -126,3 +142,28 @@ def _prepare(child: Child, module: str, memory_limit_bytes: int | None) -> None:
 
 def _import(module: str) -> None:
     import_module(module)
+
+
+@contextmanager
+def _reservation(size: int) -> Iterator[Callable[[], int]]:
+    """Join the line for this machine's memory. Yields a function that gives the bytes ahead.
+
+    A reservation is a scratch folder named for its time and size, so it ends with its owner,
+    however that ends. They are served in order, so small models cannot starve a large one.
+    """
+    with scratch_folder(name=f"{_RESERVATION}{time.time_ns():020d}-{size}-") as own:
+
+        def ahead() -> int:
+            others = Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}{_RESERVATION}*")
+            earlier = (each for each in others if each.name < own.parent.name and is_held(each))
+            return sum(int(each.name.split("-")[-2]) for each in earlier)
+
+        yield ahead
+
+
+def preload() -> None:
+    """Load, in a worker, all that its first model would otherwise wait for."""
+    for name in _PRELOADED:
+        import_module(f"graphwright.{name}")
+    descriptor_pool()
+    load_tensorflow()

@@ -8,19 +8,20 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from graphwright.audit.change_files import ChangeFiles, in_batches, to_changes
+from graphwright.audit.history import in_commit_order, last_of_each, live_results, read_results
 from graphwright.audit.kept import KeptFiles, kept_outputs
 from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import results_table
-from graphwright.audit.reader import read_results
-from graphwright.audit.reproduce import Fetch, Outcome, reproduce
+from graphwright.audit.reproduce import Conclusion, Fetch, reproduce
 from graphwright.audit.rows import Result, label, seal_columns
-from graphwright.audit.schema import SEALED
+from graphwright.audit.schema import SEALED, SHARED
 from graphwright.audit.scope import WHOLE_LOG, Scope
 from graphwright.errors import StorageError
 from graphwright.storage.store import in_parallel
 
 _MOST_NAMED = 5
+_IDENTITY = [*SHARED, "status", "commit", "output_uri"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Finding:
     """What the check found out about one result."""
 
     result: Result
-    outcome: Outcome
+    outcome: Conclusion
     detail: str
 
     @property
@@ -82,20 +83,12 @@ class _Examiner:
         self._kept = kept_outputs(log.store)
         self._lost = log.lost_changes()
         self._files = ChangeFiles(log.store, self.history)
-        names = [
-            "finished_at",
-            "result_id",
-            "run_id",
-            "repository",
-            "model",
-            "status",
-            "output_uri",
-        ]
-        ordered = self.history.select(names).sort_by([(name, "ascending") for name in names[:2]])
-        rows = ordered.to_pylist()
-        changes = [Result(**row) for row in rows if row["status"] in ("published", "withdrawn")]
-        self._newest_at = {each.output_uri: each for each in changes}
-        self._newest_of = {(each.repository, each.model): each for each in changes}
+        committed = in_commit_order(self.history.select(_IDENTITY))
+        self._live = set(live_results(committed)["result_id"].to_pylist())
+        # Two models can have had one place, and only the clock says which had it last.
+        places = last_of_each(committed, ["repository", "model", "output_uri"])
+        rows = places.sort_by("finished_at").to_pylist()
+        self._newest_at = {row["output_uri"]: Result.from_row(row) for row in rows}
 
     def lost_rows(self, scope: Scope) -> list[Finding]:
         """Committed results that have been taken out of a file of `results`."""
@@ -142,11 +135,11 @@ class _Examiner:
             return f"its row of results was altered: its commit record has another {altered}"
         return None
 
-    def _judge(self, result: Result, journal: pa.Table) -> tuple[Outcome, str]:
+    def _judge(self, result: Result, journal: pa.Table) -> tuple[Conclusion, str]:
         columns = journal.to_pydict()
         if result.result_id in self._lost:
             lost = "its changes were in a damaged file"
-            if not self._is_current(result):
+            if result.result_id not in self._live:
                 return "not_replayable", lost
             return "fault", f"{lost}; `graphwright run --force` publishes and records it again"
         if fault := _numbering_fault(result.change_count or 0, columns["seq"]):
@@ -161,7 +154,7 @@ class _Examiner:
         tables = "changes or measurements" if result.measurements else "changes"
         return "fault", f"a row of {tables} was altered: the rows' checksum does not match{clue}"
 
-    def _replay(self, result: Result, columns: dict[str, list[object]]) -> tuple[Outcome, str]:
+    def _replay(self, result: Result, columns: dict[str, list[object]]) -> tuple[Conclusion, str]:
         if result.status != "published":
             return "sealed", f"{result.status}, so there is no output to replay"
         newest = self._newest_at[result.output_uri]
@@ -169,12 +162,8 @@ class _Examiner:
             verb = "withdrew" if newest.status == "withdrawn" else "replaced"
             copy = ", and the kept copy is intact" if result.result_id in self._kept else ""
             return "not_replayable", f"run {newest.run_id} {verb} its output{copy}"
-        is_current = self._is_current(result)
+        is_current = result.result_id in self._live
         return reproduce(result, to_changes(columns), self._fetch, is_current=is_current)
-
-    def _is_current(self, result: Result) -> bool:
-        newest = self._newest_of.get((result.repository, result.model))
-        return newest is not None and newest.result_id == result.result_id
 
     def _kept_fault(self, result: Result) -> str | None:
         key = self._kept.get(result.result_id)

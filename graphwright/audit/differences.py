@@ -8,25 +8,29 @@ from typing import Literal
 
 import pyarrow as pa
 
-from graphwright.audit.queries import Session
+from graphwright.audit.history import in_commit_order
+from graphwright.audit.queries import Snapshot
 from graphwright.audit.rows import label
 
 Kind = Literal["new_failures", "recovered", "changed_outputs", "stopped_matching"]
 KINDS: tuple[Kind, ...] = ("new_failures", "recovered", "changed_outputs", "stopped_matching")
 
 _COMPARED = """
-    SELECT * EXCLUDE (last), last.* FROM (
+    WITH attempts AS (
         SELECT result_id, run_id, finished_at, repository, model, status, error, recipe, trigger,
             output_sha256, source_sha256, recipe_hash,
-            lag(status) OVER earlier AS status_before,
-            arg_max({
-                result_before: result_id, output_before: output_sha256,
-                source_before: source_sha256, recipe_before: recipe_hash
-            }, finished_at) FILTER (status = 'published') OVER earlier AS last
+            lag(status) OVER (PARTITION BY repository, model ORDER BY finished_at, result_id)
+                AS status_before
         FROM history
-        WINDOW earlier AS (PARTITION BY repository, model ORDER BY finished_at, result_id
-            ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-    ) SEMI JOIN subjects USING (result_id)
+    ), outputs AS (
+        SELECT result_id, lag(result_id) OVER model AS result_before,
+            lag(output_sha256) OVER model AS output_before,
+            lag(source_sha256) OVER model AS source_before,
+            lag(recipe_hash) OVER model AS recipe_before
+        FROM committed WHERE status = 'published'
+        WINDOW model AS (PARTITION BY repository, model ORDER BY place)
+    )
+    FROM attempts SEMI JOIN subjects USING (result_id) LEFT JOIN outputs USING (result_id)
 """
 
 # The same output from the same source was made by the same changes, so those are not read.
@@ -94,13 +98,15 @@ class ResultDifference:
         return label(self.repository, self.model)
 
 
-def differences(session: Session, results: pa.Table) -> list[ResultDifference]:
-    """Compare each of these results with its model's history, whatever the session's scope."""
-    session.view("history", session.history)
-    session.view("subjects", results)
-    session.view("compared", session.table(_COMPARED))
-    session.view("republished", session.table(_REPUBLISHED))
-    pieces = session.change_files.scan(session.table(_INVOLVED), ["rewrite", "action"])
+def differences(snapshot: Snapshot, results: pa.Table) -> list[ResultDifference]:
+    """Compare each of these results with its model's history, whatever the snapshot's scope."""
+    snapshot.view("history", snapshot.history)
+    committed = in_commit_order(snapshot.history)
+    snapshot.view("committed", committed.append_column("place", pa.arange(0, len(committed))))
+    snapshot.view("subjects", results)
+    snapshot.view("compared", snapshot.table(_COMPARED))
+    snapshot.view("republished", snapshot.table(_REPUBLISHED))
+    pieces = snapshot.change_files.scan(snapshot.table(_INVOLVED), ["rewrite", "action"])
     counts = (rows.group_by(rows.column_names).aggregate([([], "count_all")]) for rows in pieces)
-    session.view("counts", pa.concat_tables(counts))
-    return [ResultDifference(**row) for row in session.rows(_DIFFERENCES)]
+    snapshot.view("counts", pa.concat_tables(counts))
+    return [ResultDifference(**row) for row in snapshot.rows(_DIFFERENCES)]

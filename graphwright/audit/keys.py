@@ -62,6 +62,12 @@ def digest_in(result_name: str) -> str:
     return result_name.partition("-")[0]
 
 
+def generation_of(commit: str | None) -> int:
+    """The generation in a commit record's key, or 0 for no key."""
+    match = COMMIT_NAME.fullmatch(name_of(commit or ""))
+    return int(match[1]) if match else 0
+
+
 def merged_key(partition: str, generation: int) -> str:
     return f"{partition}/z-merged-{generation:08d}.parquet"
 

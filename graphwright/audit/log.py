@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from graphwright.audit import keys
-from graphwright.audit.damage import damaged
 from graphwright.audit.keys import Commit as Commit
 from graphwright.audit.listing import commits_without_rows, list_table, retrying
 from graphwright.audit.rows import Result, change_columns, seal_columns
-from graphwright.audit.schema import FORMAT_VERSION, require_known_version
+from graphwright.audit.schema import FORMAT_VERSION, damaged, require_known_version
 from graphwright.graph.change import Change
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import ABSENT, ConflictError, Entry

@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from graphwright.audit.damage import damaged
 from graphwright.audit.rows import Columns, Result
 from graphwright.audit.schema import (
     FORMAT_VERSION,
@@ -19,12 +18,18 @@ from graphwright.audit.schema import (
     SHARED,
     TABLES,
     Kind,
+    damaged,
     require_known_version,
 )
+from graphwright.errors import StorageError
+from graphwright.storage.scratch import scratch_folder
+from graphwright.storage.store import Entry, Store, in_parallel
 
 # A row group is the least that a question can read, so it is kept small.
 GROUP_ROWS = 16_384
-_FILTERED_ROWS = 2_048
+_BATCH_ROWS = 4_096
+_FILES_AT_ONCE = 64
+_SMALL_BYTES = 1 << 20
 
 _VERSION = b"graphwright.format_version"
 _SOURCES = b"graphwright.sources"
@@ -58,7 +63,7 @@ def _fields(columns: dict[str, Kind]) -> Iterator[tuple[str, pa.DataType]]:
             yield name, _TYPES[kind]
 
 
-def unknown_columns(table: str, schema: pa.Schema) -> list[str]:
+def _unknown_columns(table: str, schema: pa.Schema) -> list[str]:
     """What a later release has added to a file, as `cost` or `exports.cost`."""
     # A tool that has rewritten a file may have stored the folder's date in it.
     unknown = set(schema.names) - {*TABLES[table], "date"}
@@ -145,17 +150,51 @@ def open_file(source: Any, footer: pq.FileMetaData | None = None) -> pq.ParquetF
     return pq.ParquetFile(source, metadata=footer, page_checksum_verification=True)
 
 
-def decode(
-    table: str, content: bytes, uri: str, columns: list[str] | None = None, where: Any = None
-) -> pa.Table:
-    """The rows of one file of the log. With the expression `where`, few others are held at once."""
+def decode(table: str, content: bytes, uri: str, columns: list[str] | None = None) -> pa.Table:
+    """The rows of one small file of the log."""
     with reading(uri):
         file = open_file(pa.BufferReader(content))
         read_footer(file.metadata, uri)
-        if where is None or not file.num_row_groups:
-            return conform(table, file.read(columns, use_threads=False), columns)
-        batches = file.iter_batches(_FILTERED_ROWS, columns=columns, use_threads=False)
-        return conform(table, pa.Table.from_batches(b.filter(where) for b in batches), columns)
+        return conform(table, file.read(columns, use_threads=False), columns)
+
+
+def decode_in_batches(
+    store: Store, table: str, entries: list[Entry], *, losslessly: bool = False
+) -> Iterator[pa.Table]:
+    """The rows of many files, a bounded number at a time.
+
+    A small file takes far more memory decoded alone than its rows do joined with others.
+    With `losslessly`, a file is refused if it has columns that this release does not know.
+    """
+
+    def pieces(entry: Entry, source: Any) -> Iterator[pa.Table]:
+        uri = store.uri(entry.key)
+        with reading(uri), open_file(source) as file:
+            read_footer(file.metadata, uri)
+            if losslessly and (unknown := _unknown_columns(table, file.schema_arrow)):
+                raise StorageError(
+                    f"{uri} has columns that this release would drop ({', '.join(unknown)}); "
+                    "upgrade graphwright to compact it"
+                )
+            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+                yield conform(table, pa.table(batch))
+
+    small = [entry for entry in entries if entry.size <= _SMALL_BYTES]
+    for start in range(0, len(small), _FILES_AT_ONCE):
+        some = small[start : start + _FILES_AT_ONCE]
+        held: list[pa.Table] = []
+        contents = in_parallel(store.read, [entry.key for entry in some])
+        for entry, content in zip(some, contents, strict=True):
+            for piece in pieces(entry, pa.BufferReader(content)):
+                if sum(map(len, held)) >= _BATCH_ROWS:
+                    yield pa.concat_tables(held).combine_chunks()
+                    held = []
+                held.append(piece)
+        if held:
+            yield pa.concat_tables(held).combine_chunks()
+    for entry in (entry for entry in entries if entry.size > _SMALL_BYTES):
+        with scratch_folder() as scratch:
+            yield from pieces(entry, store.fetch(entry, scratch))
 
 
 def read_footer(footer: pq.FileMetaData, uri: str) -> frozenset[str]:

@@ -10,9 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from graphwright.audit.change_files import ChangeFiles
+from graphwright.audit.history import live_results, read_results
 from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
-from graphwright.audit.reader import read_results
 from graphwright.audit.rows import storable
 from graphwright.audit.schema import CHANGES, NESTED, RESULTS, SHARED
 from graphwright.audit.scope import WHOLE_LOG, Scope
@@ -21,13 +21,6 @@ from graphwright.storage.scratch import scratch_folder
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-
-_CURRENT = """
-    CREATE VIEW current AS
-    SELECT * FROM results WHERE status IN ('published', 'withdrawn')
-    QUALIFY status = 'published' AND row_number() OVER (
-        PARTITION BY repository, model ORDER BY finished_at DESC, result_id DESC) = 1
-"""
 
 _NESTED = f"""
     SELECT {", ".join(SHARED)}, unnest(each)
@@ -48,7 +41,7 @@ _MISTAKES = (
 )
 
 
-class Session:
+class Snapshot:
     """One moment of the log, as the views `results`, `current`, `changes` and those of `NESTED`.
 
     `changes` must first be opened. `history` is every result, whatever the scope.
@@ -61,9 +54,8 @@ class Session:
         self._is_staged = False
         self.history = read_results(log, scope.history_of)
         self.results = scope.select(self.history)
-        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         self.view("results", self.results)
-        database.execute(_CURRENT)
+        self.view("current", live_results(self.results))
         for name in NESTED:
             # An export that was recorded before exports had names goes by its target's.
             columns = "* REPLACE (coalesce(name, target) AS name)" if name == "exports" else "*"
@@ -111,19 +103,25 @@ class Session:
         return list(self.table(sql, parameters).to_pylist())
 
 
-def ask(log: AuditLog, question: Callable[[Session], T], scope: Scope = WHOLE_LOG) -> T:
+def open_database(scratch: Path, **settings: Any) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            # By default a large sort spills into the working directory.
+            "temp_directory": str(scratch / "spill"),
+            **settings,
+        }
+    )
+    return database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
+def ask(log: AuditLog, question: Callable[[Snapshot], T], scope: Scope = WHOLE_LOG) -> T:
     """Answer from one moment of the log. A compaction may cause `question` to be called again."""
 
     def once() -> T:
-        with scratch_folder() as scratch:
-            settings: dict[str, Any] = {
-                "autoinstall_known_extensions": False,
-                "python_enable_replacements": False,
-                # By default a large sort spills into the working directory.
-                "temp_directory": str(scratch / "spill"),
-            }
-            with duckdb.connect(config=settings) as database:
-                return question(Session(log, scope, database, scratch))
+        with scratch_folder() as scratch, open_database(scratch) as database:
+            return question(Snapshot(log, scope, database, scratch))
 
     return retrying(log.store, once)
 
@@ -131,16 +129,16 @@ def ask(log: AuditLog, question: Callable[[Session], T], scope: Scope = WHOLE_LO
 def query(
     log: AuditLog, sql: str, parameters: Parameters = None, scope: Scope = WHOLE_LOG
 ) -> pa.Table:
-    """Run SQL over the views of a `Session`. Pass users' text as `parameters`."""
+    """Run SQL over the views of a `Snapshot`. Pass users' text as `parameters`."""
     if not sql.strip(" \t\r\n;"):
         raise ConfigError(f"the query is empty\n\n{_columns()}")
     named = {"results", "current", "changes", *NESTED}.intersection(re.findall(r"\w+", sql.lower()))
 
-    def run(session: Session) -> pa.Table:
+    def run(snapshot: Snapshot) -> pa.Table:
         # SHOW TABLES names no view, and should list them all.
         if "changes" in named or not named:
-            session.open_changes()
-        return session.table(storable(sql), parameters)
+            snapshot.open_changes()
+        return snapshot.table(storable(sql), parameters)
 
     return ask(log, run, scope)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphwright.audit.differences import KINDS, ResultDifference, differences
 from graphwright.audit.log import AuditLog
-from graphwright.audit.queries import Session, ask
+from graphwright.audit.queries import Snapshot, ask
 from graphwright.audit.rows import storable
 from graphwright.audit.schema import CHANGES, SHARED
 from graphwright.audit.scope import WHOLE_LOG, Scope
@@ -110,8 +110,8 @@ class ModelHistory:
 def run_summary(log: AuditLog, run_id: str, models: Collection[str] | None = None) -> RunSummary:
     """What is new in one run. Naming its `models` spares reading the history of all others."""
 
-    def question(session: Session) -> list[ResultDifference]:
-        return differences(session, session.table("FROM results WHERE run_id = ?", [run_id]))
+    def question(snapshot: Snapshot) -> list[ResultDifference]:
+        return differences(snapshot, snapshot.table("FROM results WHERE run_id = ?", [run_id]))
 
     found = ask(log, question, Scope(history_of=models))
     return RunSummary(**{kind: [each for each in found if each.kind == kind] for kind in KINDS})
@@ -120,8 +120,8 @@ def run_summary(log: AuditLog, run_id: str, models: Collection[str] | None = Non
 def runs(log: AuditLog, scope: Scope = WHOLE_LOG) -> tuple[pa.Table, list[ResultDifference]]:
     """One row a run, newest first, which lists the models that differ; and how each differs."""
 
-    def question(session: Session) -> tuple[pa.Table, list[ResultDifference]]:
-        return session.table(_RUNS), differences(session, session.results)
+    def question(snapshot: Snapshot) -> tuple[pa.Table, list[ResultDifference]]:
+        return snapshot.table(_RUNS), differences(snapshot, snapshot.results)
 
     table, found = ask(log, question, scope)
     models: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
@@ -136,15 +136,15 @@ def runs(log: AuditLog, scope: Scope = WHOLE_LOG) -> tuple[pa.Table, list[Result
 def show(log: AuditLog, model: str, scope: Scope = WHOLE_LOG) -> ModelHistory:
     """The history of a model, named by its path with or without the repository in front."""
 
-    def question(session: Session) -> ModelHistory:
-        history = session.table(_HISTORY, {"name": storable(model).rstrip("/")})
-        session.view("history", history)
-        session.view("changes", pa.concat_tables(session.change_files.scan(history, _READABLE)))
+    def question(snapshot: Snapshot) -> ModelHistory:
+        history = snapshot.table(_HISTORY, {"name": storable(model).rstrip("/")})
+        snapshot.view("history", history)
+        snapshot.view("changes", pa.concat_tables(snapshot.change_files.scan(history, _READABLE)))
         hint = ""
         if not len(history):
-            known = session.table("SELECT DISTINCT model FROM results")["model"].to_pylist()
+            known = snapshot.table("SELECT DISTINCT model FROM results")["model"].to_pylist()
             hint = f"no results for {model!r}{did_you_mean(model, known)}"
-        return ModelHistory(history, session.table(_SHOW), hint)
+        return ModelHistory(history, snapshot.table(_SHOW), hint)
 
     return ask(log, question, scope)
 
@@ -155,9 +155,9 @@ def node(log: AuditLog, name: str, scope: Scope = WHOLE_LOG) -> pa.Table:
     # An edge's spelling, such as `^x` or `x:0`, names its node.
     parameters = {"typed": name, "name": re.sub(r"^\^|(:\w+)?:\d+$", "", name)}
 
-    def question(session: Session) -> pa.Table:
-        session.open_changes()
-        return session.table(_BY_GLOB if set(name) & set("*?[") else _BY_NAME, parameters)
+    def question(snapshot: Snapshot) -> pa.Table:
+        snapshot.open_changes()
+        return snapshot.table(_BY_GLOB if set(name) & set("*?[") else _BY_NAME, parameters)
 
     return ask(log, question, scope)
 
@@ -168,4 +168,4 @@ def trace(log: AuditLog, sha256: str, scope: Scope = WHOLE_LOG) -> pa.Table:
         raise ConfigError(
             f"{sha256!r} is not a SHA-256: give a file, or 6 to 64 hexadecimal digits"
         )
-    return ask(log, lambda session: session.table(_TRACE, {"digest": sha256.lower()}), scope)
+    return ask(log, lambda snapshot: snapshot.table(_TRACE, {"digest": sha256.lower()}), scope)

@@ -11,13 +11,12 @@ import pyarrow.compute as pc
 
 from graphwright.audit import keys
 from graphwright.audit.change_files import ChangeFiles
-from graphwright.audit.damage import DamagedError
+from graphwright.audit.history import read_results, read_written_results
 from graphwright.audit.listing import data_files
 from graphwright.audit.log import AuditLog, commit_record
 from graphwright.audit.parquet import conform, encode, open_file, read_footer, reading
-from graphwright.audit.reader import read_results, read_written_results
 from graphwright.audit.rows import Result, label
-from graphwright.audit.schema import TABLES
+from graphwright.audit.schema import TABLES, DamagedError
 from graphwright.errors import StorageError
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import Entry, Store, in_parallel

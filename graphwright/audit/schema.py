@@ -1,4 +1,4 @@
-"""The columns of the tables, and the version of the format."""
+"""The log's format: the columns of its tables, its version, and the files that do not fit it."""
 
 from typing import Literal
 
@@ -127,3 +127,11 @@ def require_known_version(version: int, uri: str) -> None:
             f"{uri} has audit format version {version}, and this release reads up to version "
             f"{FORMAT_VERSION}; upgrade graphwright"
         )
+
+
+class DamagedError(StorageError):
+    """`audit repair` can set the file aside."""
+
+
+def damaged(uri: str, problem: str) -> DamagedError:
+    return DamagedError(f"{uri} {problem.rstrip('.')}; run `graphwright audit repair`")

@@ -54,13 +54,12 @@ def demo(context: click.Context, folder: Path) -> None:
     from graphwright.cli.status import status
     from graphwright.cli.terminal import print_line, print_table
     from graphwright.demo.folder import REJECTED_ON_PURPOSE, prepare
-    from graphwright.flows.pipeline import run_pipeline
-    from graphwright.flows.runnable import load_runnable
+    from graphwright.flows.pipeline import load_installed, run_pipeline
 
     print_line(f"Preparing the demo's models in {folder} ...", err=True)
     pipeline = prepare(folder)
     summary = run_pipeline(pipeline, force=True)
-    log, this_run = AuditLog(load_runnable(pipeline).audit), Scope(run=summary.run_id)
+    log, this_run = AuditLog(load_installed(pipeline).audit), Scope(run=summary.run_id)
     for title, sql in _ANSWERS.items():
         table = query(log, sql, scope=this_run)
         if rows := [list(row.values()) for row in table.to_pylist()]:

@@ -51,15 +51,13 @@ def rewrite(
     from graphwright.config.recipe import Recipe, load_recipe
     from graphwright.pipeline.one_model import rewrite_model
     from graphwright.rewrites.freeze.rewrite import Freeze
+    from graphwright.runtime.progress import following_stages, showing_stages
 
     chosen = load_recipe(recipe) if recipe else Recipe()
     if freeze:
         chosen = chosen.with_freeze(Freeze.from_flags(list(freeze)))
-    if audit:
-        from graphwright.audit.no_pandas import start_arrow_without_pandas
-
-        start_arrow_without_pandas()
-    result = rewrite_model(source, output, chosen, audit)
+    with showing_stages(source) as listener, following_stages(listener):
+        result = rewrite_model(source, output, chosen, audit)
     if as_json:
         print_json(result.as_json())
     if result.status != "published":

@@ -22,7 +22,7 @@ def status(pipeline: Path, only: str | None, as_json: bool) -> None:
     from collections import Counter
     from dataclasses import astuple, fields
 
-    from graphwright.audit.states import ModelState
+    from graphwright.audit.history import ModelState
     from graphwright.cli.terminal import print_line, print_rows, print_table
     from graphwright.config.pipeline import load_pipeline
     from graphwright.operations.status import model_states

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from graphwright.audit.history import History
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.config.pipeline import Pipeline, Repository
@@ -17,7 +18,6 @@ from graphwright.formats.files import is_shared
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SavedModel
 from graphwright.graph.change import Change
-from graphwright.operations.history import History
 from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.job import held_state
 from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files

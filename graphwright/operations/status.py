@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 
+from graphwright.audit.history import STATES, History, ModelState, State
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
-from graphwright.audit.states import STATES, ModelState, State
 from graphwright.config.pipeline import Pipeline, Repository
-from graphwright.operations.history import History
 from graphwright.pipeline.planning.job import Job
 from graphwright.pipeline.planning.plan import plan_repository
 
 
 def model_states(pipeline: Pipeline, only: str | None = None) -> list[ModelState]:
     """What needs attention comes first."""
-    history = History(AuditLog(pipeline.audit))
+    history = History(AuditLog(pipeline.audit), recent=True)
     states = (s for each in pipeline.repositories for s in _states(pipeline, each, history, only))
     return sorted(states, key=lambda each: (STATES.index(each.state), each.repository, each.model))
 

@@ -21,6 +21,7 @@ from graphwright.passes.recipe_tensors import resolve_interfaces
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.signatures import keep_signatures
 from graphwright.passes.structure_checks import new_faults
+from graphwright.runtime.progress import stage
 
 _STEP_VERSION = "1"
 
@@ -71,7 +72,7 @@ def apply_rewrites(
         _prepare(context, format, signatures)
     for rewrite in rewrites:
         for context in contexts:
-            with step(context, rewrite.name, rewrite.version):
+            with stage(rewrite.name), step(context, rewrite.name, rewrite.version):
                 _apply(rewrite, context)
     for index, each in routes.items():
         with step(contexts[index], "endpoints", objects=True):

@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
@@ -24,10 +24,13 @@ from typing import Any, TypeVar
 import psutil
 
 from graphwright.errors import GraphwrightError
+from graphwright.runtime.progress import StageListener, following_stages
 
 Result = TypeVar("Result")
 VERBOSE_VARIABLE = "GRAPHWRIGHT_VERBOSE"
 _WATCH_SECONDS = 0.1
+# Starts a message that is not yet the answer. No pickle starts so.
+_STAGE = b"stage "
 # A list of what may pass, because a credential can have any name.
 _HARMLESS = re.compile(
     r"PATH|HOME|TMPDIR|TZ|LANG|LC_\w+|(DY)?LD_LIBRARY_PATH|PYTHON[A-Z]+|XDG_CACHE_HOME"
@@ -68,9 +71,10 @@ class Child:
         *arguments: Any,
         timeout_seconds: float | None = None,
         memory_limit_bytes: int | None = None,
+        on_stage: StageListener | None = None,
     ) -> Result:
         """Run a module-level function. The memory limit counts the child's own children too."""
-        request = pickle.dumps((function, arguments))
+        request = pickle.dumps((function, arguments, on_stage is not None))
         if self._running and self._running[0].poll() is not None:
             self.close()  # A death while idle is no fault of this call.
         with self._lock:
@@ -78,14 +82,18 @@ class Child:
         started = time.monotonic()
         try:
             connection.send_bytes(request)
-            while not connection.poll(_WATCH_SECONDS):
-                if timeout_seconds is not None and time.monotonic() - started > timeout_seconds:
-                    raise ChildLostError(f"ran past the time limit of {timeout_seconds:g} s")
-                if memory_limit_bytes and self.resident_bytes() > memory_limit_bytes:
+            while True:
+                if connection.poll(_WATCH_SECONDS):
+                    answer = connection.recv_bytes()
+                    if not (on_stage and answer.startswith(_STAGE)):
+                        break
+                    on_stage(answer.removeprefix(_STAGE).decode())
+                elif memory_limit_bytes and self.resident_bytes() > memory_limit_bytes:
                     raise ChildLostError(
                         f"passed the memory limit of {memory_limit_bytes >> 20} MiB"
                     )
-            answer = connection.recv_bytes()
+                if timeout_seconds is not None and time.monotonic() - started > timeout_seconds:
+                    raise ChildLostError(f"ran past the time limit of {timeout_seconds:g} s")
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)  # Its socket can close just before it exits.
@@ -119,22 +127,22 @@ class Child:
             running[0].communicate()
 
     def _start(self) -> tuple["subprocess.Popen[bytes]", Connection]:
-        ours, theirs = Pipe()
+        parent_end, child_end = Pipe()
         # Standard output belongs to the parent's --json.
         output = subprocess.DEVNULL if self._quiet and not os.environ.get(VERBOSE_VARIABLE) else 2
         inherited = {k: v for k, v in os.environ.items() if self._trusted or _HARMLESS.fullmatch(k)}
-        program = f"import {__name__} as c; c._serve({theirs.fileno()}, {self._trusted})"
-        with theirs:
+        program = f"import {__name__} as c; c._serve({child_end.fileno()}, {self._trusted})"
+        with child_end:
             process = subprocess.Popen(
                 [sys.executable, "-Pc", program],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env={**inherited, "PYTHONPATH": os.pathsep.join(sys.path), **self._environment},
                 start_new_session=True,  # The parent decides what Ctrl-C ends.
             )
-        return process, ours
+        return process, parent_end
 
 
 def _family(child: "subprocess.Popen[bytes]") -> list[psutil.Process]:
@@ -160,14 +168,19 @@ def _serve(descriptor: int, trusted: bool) -> None:
     connection = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         while True:
-            connection.send_bytes(_answer(connection.recv_bytes(), _codec(trusted)))
+            connection.send_bytes(_answer(connection, _codec(trusted)))
     os._exit(0)
 
 
-def _answer(request: bytes, codec: Any) -> Any:
+def _answer(connection: Connection, codec: Any) -> Any:
+    def send_stage(name: str) -> None:
+        connection.send_bytes(_STAGE + name.encode(errors="backslashreplace"))
+
+    request = connection.recv_bytes()
     try:
-        function, arguments = pickle.loads(request)
-        return codec.dumps((function(*arguments), None, None))
+        function, arguments, wants_stages = pickle.loads(request)
+        with following_stages(send_stage) if wants_stages else nullcontext():
+            return codec.dumps((function(*arguments), None, None))
     except Exception as error:
         trace = traceback.format_exc()
         # Some libraries make these part of an error's pickle, and they may hold anything.

@@ -1,5 +1,6 @@
-"""The SQS messages that have been received and not yet acknowledged."""
+"""S3's notifications in an SQS queue: what each announces, and those not yet acknowledged."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -7,14 +8,14 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote_plus
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from graphwright.errors import StorageError
+from graphwright.errors import GraphwrightError, StorageError
 from graphwright.storage.heartbeat import repeating
-from graphwright.uploads.events import MalformedEventError, created_uris
 
 if TYPE_CHECKING:
     from mypy_boto3_sqs import SQSClient
@@ -113,3 +114,39 @@ class Inbox:
             raise StorageError(f"{self._url}: {error.operation_name} failed: {code}") from None
         except BotoCoreError as error:
             raise StorageError(f"{self._url}: {error}") from None
+
+
+class MalformedEventError(GraphwrightError):
+    """A message is not an S3 notification."""
+
+
+def created_uris(body: str) -> set[str]:
+    """The `s3://` URIs of the objects that a message may announce. Other events give none.
+
+    It may come from S3 itself, through SNS or EventBridge, or from MinIO.
+    """
+    try:
+        return _read(json.loads(body))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise MalformedEventError("it is not an S3 notification") from error
+
+
+def _read(message: Any) -> set[str]:
+    if "Message" in message:
+        message = json.loads(message["Message"])
+    if message.get("Event") == "s3:TestEvent":
+        return set()
+    if "detail-type" in message:
+        bucket = message["detail"]["bucket"]["name"]
+        if message["detail-type"] != "Object Created":
+            return set()
+        # Senders disagree on whether this key is encoded. The listing shows which was meant.
+        key = message["detail"]["object"]["key"]
+        return {f"s3://{bucket}/{spelling}" for spelling in (key, unquote_plus(key))}
+    if not isinstance(message["Records"], list):
+        raise TypeError
+    return {
+        f"s3://{record['s3']['bucket']['name']}/{unquote_plus(record['s3']['object']['key'])}"
+        for record in message["Records"]
+        if record["eventName"].removeprefix("s3:").startswith("ObjectCreated:")
+    }

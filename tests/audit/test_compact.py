@@ -11,13 +11,12 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 import pytest
 
-from graphwright.audit import compact as compaction
 from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.compact import Compacted, compact
+from graphwright.audit.history import read_results
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import GROUP_ROWS, is_as_merged
 from graphwright.audit.queries import ask
-from graphwright.audit.reader import read_results
 from support.audit import answer, audit_json, change, files, record
 
 EVERYTHING = "FROM results LEFT JOIN changes USING (result_id) ORDER BY result_id, seq"
@@ -70,7 +69,8 @@ def test_each_day_ends_as_one_file_with_the_same_rows(any_log):
 
 
 def test_rows_are_sorted_however_they_are_batched(log, monkeypatch):
-    monkeypatch.setattr(compaction, "_BATCH_ROWS", 5)
+    monkeypatch.setattr("graphwright.audit.parquet._BATCH_ROWS", 5)
+    monkeypatch.setattr("graphwright.audit.parquet._FILES_AT_ONCE", 3)
     shuffle, expected = random.Random(7), []
     for number in shuffle.sample(range(24), 24):
         size = shuffle.randrange(1, 9)
@@ -165,10 +165,10 @@ def test_a_scan_whose_files_go_is_started_again(log):
     before = fill(log)
     compactions = []
 
-    def question(session):
-        session.open_changes()
+    def question(snapshot):
+        snapshot.open_changes()
         compactions.append(compact(log))
-        return [tuple(row.values()) for row in session.rows(EVERYTHING)]
+        return [tuple(row.values()) for row in snapshot.rows(EVERYTHING)]
 
     assert ask(log, question) == before
     assert compactions == [Compacted(7, 4), Compacted(4, 4)]
@@ -176,7 +176,7 @@ def test_a_scan_whose_files_go_is_started_again(log):
 
 @pytest.mark.parametrize(
     ("location", "method", "rivals"),
-    [*itertools.product(["local"], ["fetch", "put", "delete"], [1, 2]), ("s3", "put", 1)],
+    [*itertools.product(["local"], ["read", "put", "delete"], [1, 2]), ("s3", "put", 1)],
     indirect=["location"],
 )
 def test_a_slow_compaction_that_others_overtake_loses_nothing(any_log, method, rivals):

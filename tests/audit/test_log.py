@@ -159,11 +159,8 @@ import sys
 from graphwright.audit.log import AuditLog, Change, Result
 log, result = AuditLog({str(tmp_path)!r}), Result(run_id="r", model="m", status="published")
 print("pyarrow" in sys.modules)
-from graphwright.audit.no_pandas import start_arrow_without_pandas
-start_arrow_without_pandas()
 log.write_changes(result, [Change(rewrite="a", rewrite_version="1", action="added", reason="")])
 log.write_result(log.commit(result, 1, "state"))
-print(sorted({{"duckdb", "pyarrow.dataset", "pyarrow.compute", "pandas"}} & set(sys.modules)))
-import pandas
+print(sorted({{"duckdb", "pyarrow.dataset"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n[]\n"

@@ -197,7 +197,7 @@ def test_names_and_values_stay_text(report, log):
 
 
 def test_a_thousand_models_stay_usable(report, log, monkeypatch):
-    monkeypatch.setattr("graphwright.audit.report.journals.MOST_CHANGES", 2500)
+    monkeypatch.setattr("graphwright.audit.report.contents.MOST_CHANGES", 2500)
     long = [*(removed(f"n{i}", "Add", f"n{i + 1}") for i in range(3000)), FROZEN]
     results = [sealed(log, f"m{number:03d}", [FROZEN, FROZEN]) for number in range(999)]
     columns = [change_columns(result, [FROZEN, FROZEN]) for result in results]

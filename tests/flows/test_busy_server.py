@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from graphwright.flows.pipeline import load_runnable
+from graphwright.flows.pipeline import load_installed
 from support.fleet import ask_prefect, runs_of
 
 
@@ -19,7 +19,7 @@ def deployment(fleet):
 
     fleet.configure(uploads={"quiet_seconds": 1})
     with connect():
-        yield upload_deployment(fleet.path, load_runnable(fleet.path)).apply()
+        yield upload_deployment(fleet.path, load_installed(fleet.path)).apply()
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def busy_until_refused():
 
 
 def start_as_the_watcher(deployment):
-    from graphwright.flows.upload_runs import UploadRuns
+    from graphwright.flows.deployments import UploadRuns
 
     with closing(UploadRuns(deployment)) as runs:
         return runs.start({"a": ["model.pb"]})

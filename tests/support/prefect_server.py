@@ -6,8 +6,7 @@ from unittest import mock
 
 import pytest
 
-from graphwright.flows.connection import connect, drain
-from graphwright.flows.local_server import local_server
+from graphwright.flows.connection import connect, drain, local_server
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from graphwright.uploads.events import MalformedEventError, created_uris
+from graphwright.uploads.inbox import MalformedEventError, created_uris
 
 KEY = "models/a b+c=é/saved_model.pb"
 ENCODED = "models/a+b%2Bc%3D%C3%A9/saved_model.pb"

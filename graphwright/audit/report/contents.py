@@ -1,14 +1,17 @@
 """What the report says, taken from one moment of the log."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
+import pyarrow as pa
+
+from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.differences import differences
-from graphwright.audit.queries import Session
-from graphwright.audit.report.journals import Journal, read_journals
+from graphwright.audit.history import STATES, ModelState
+from graphwright.audit.queries import Snapshot
 from graphwright.audit.rows import Result, label
-from graphwright.audit.states import STATES, ModelState
 from graphwright.errors import GraphwrightError
 from graphwright.graph.change import Action
 from graphwright.storage.locations import open_store
@@ -36,6 +39,26 @@ _EARLIER = """
     SELECT repository, model, status, count(*) AS attempts
     FROM results ANTI JOIN newest USING (result_id) GROUP BY ALL ORDER BY status
 """
+
+# A page with this many is about 20 MiB.
+MOST_CHANGES = 200_000
+_COLUMNS = (
+    *("rewrite", "action", "function", "node", "fields", "reason", "origins"),
+    *(
+        f"{name}_{side}"
+        for name in ("op", "inputs", "dtype", "shape", "value")
+        for side in ("before", "after")
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Journal:
+    """`counts` is by rewrite and action, and covers the rows that `packed` leaves out."""
+
+    counts: dict[tuple[str, str], int]
+    first_warning: str
+    packed: dict[str, Any]
 
 
 @dataclass
@@ -94,24 +117,24 @@ class Contents:
         return sum(getattr(result, column) or 0 for result in published)
 
 
-def gather(session: Session, states: list[ModelState] | None = None) -> Contents:
+def gather(snapshot: Snapshot, states: list[ModelState] | None = None) -> Contents:
     """`states` are the models' states now, where a pipeline file has told them."""
-    newest = session.table(_NEWEST)
-    session.view("newest", newest)
-    journals = read_journals(session.change_files, newest)
+    newest = snapshot.table(_NEWEST)
+    snapshot.view("newest", newest)
+    journals = _read_journals(snapshot.change_files, newest)
     models = {
         row["result_id"]: ModelEntry(number, Result.from_row(row), journals[row["result_id"]])
         for number, row in enumerate(newest.to_pylist())
     }
     named = {(each.result.repository, each.result.model): each for each in models.values()}
-    for row in session.rows(_EARLIER):
+    for row in snapshot.rows(_EARLIER):
         named[row["repository"], row["model"]].earlier.append(f"{row['attempts']} {row['status']}")
 
     concerns: dict[str, list[tuple[ModelEntry, str]]] = {kind: [] for kind in _CONCERNS}
     for model in models.values():
         if model.verdict in concerns:
             concerns[model.verdict].append((model, model.explanation))
-    for difference in differences(session, newest):
+    for difference in differences(snapshot, newest):
         if difference.kind == "stopped_matching":
             concerns["stopped matching"].append((models[difference.result_id], difference.detail))
 
@@ -143,7 +166,7 @@ def gather(session: Session, states: list[ModelState] | None = None) -> Contents
     tally = Counter(each.state.replace("_", " ") for each in states or ())
     busiest_first = dict(sorted(by_rewrite.items(), key=lambda item: -item[1].total()))
     return Contents(
-        session.rows(_PERIOD)[0], list(models.values()), attention, tally, busiest_first
+        snapshot.rows(_PERIOD)[0], list(models.values()), attention, tally, busiest_first
     )
 
 
@@ -157,3 +180,51 @@ def _has_lost_its_source(result: Result) -> bool:
         return store.exists() and not (store.stat(result.model) or store.list(f"{result.model}/"))
     except GraphwrightError:
         return False
+
+
+def _read_journals(files: ChangeFiles, results: pa.Table) -> dict[str, Journal]:
+    """By result id. If there are too many changes, the longest journals are the ones cut."""
+    most = _fair_share([count or 0 for count in results["change_count"].to_pylist()], MOST_CHANGES)
+    return {key: _digest(rows, most) for key, rows in files.journals(results, _COLUMNS)}
+
+
+def _digest(rows: pa.Table, most: int) -> Journal:
+    kinds = defaultdict(list)
+    pairs = zip(rows["rewrite"].to_pylist(), rows["action"].to_pylist(), strict=True)
+    for index, kind in enumerate(pairs):
+        kinds[kind].append(index)
+    counts = {kind: len(indices) for kind, indices in kinds.items()}
+    warnings = [indices[0] for (_, action), indices in kinds.items() if action == "warning"]
+    first = [rows[name][warnings[0]].as_py() for name in ("node", "reason")] if warnings else []
+    shown = rows
+    if len(rows) > most:
+        # The first rows of each kind, so that a rare one is never crowded out.
+        share = _fair_share(counts.values(), most)
+        shown = rows.take(sorted(index for each in kinds.values() for index in each[:share]))
+    packed = {"total": len(rows), "shown": len(shown), "columns": _pack(shown)}
+    return Journal(counts, ": ".join(filter(None, first)), packed)
+
+
+def _pack(rows: pa.Table) -> dict[str, Any]:
+    """Each column as its distinct values and, for each row, an index into them."""
+    columns = {}
+    for name in _COLUMNS:
+        if rows[name].null_count == len(rows):
+            continue
+        cells = rows[name].to_pylist()
+        if pa.types.is_list(rows[name].type):
+            cells = [cell if cell is None else tuple(cell) for cell in cells]
+        distinct: dict[Any, int] = {}
+        indices = [distinct.setdefault(cell, len(distinct)) for cell in cells]
+        columns[name] = [list(distinct), indices]
+    return columns
+
+
+def _fair_share(sizes: Collection[int], budget: int) -> int:
+    """The highest limit on each size that keeps their sum within the budget, and at least 1."""
+    for done, size in enumerate(sorted(sizes)):
+        share = budget // (len(sizes) - done)
+        if size > share:
+            return max(share, 1)
+        budget -= size
+    return max(budget, 1, *sizes)

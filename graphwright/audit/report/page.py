@@ -8,11 +8,11 @@ from pathlib import Path
 import jinja2
 
 from graphwright import __version__
+from graphwright.audit.history import ModelState
 from graphwright.audit.log import AuditLog
 from graphwright.audit.queries import ask
 from graphwright.audit.report.contents import ACTIONS, gather
 from graphwright.audit.scope import WHOLE_LOG, Scope
-from graphwright.audit.states import ModelState
 from graphwright.storage.local import LocalStore
 
 
@@ -23,7 +23,7 @@ def write_report(
     if states is not None:
         states = [each for each in states if scope.repository in (None, each.repository)]
         states = [each for each in states if not scope.is_chosen or scope.is_chosen(each.model)]
-    contents = ask(log, lambda session: gather(session, states), scope)
+    contents = ask(log, lambda snapshot: gather(snapshot, states), scope)
     script = _asset("drawing.js") + _asset("models.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from graphwright.audit.damage import DamagedError
 from graphwright.audit.kept import KeptFiles
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
+from graphwright.audit.schema import DamagedError
 from graphwright.errors import GraphwrightError, ModelError, StorageError
 from graphwright.formats.files import is_shared
 from graphwright.formats.listing import Paths, folder_of

@@ -1,0 +1,186 @@
+"""The log's results: reading them, and which output of each model is live.
+
+Call the readers inside `listing.retrying`, since a compaction may delete a file just listed.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, Self, get_args
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from graphwright.audit import keys
+from graphwright.audit.change_files import CHANGE_FIELDS, ChangeFiles, to_changes
+from graphwright.audit.listing import Partition, commits_without_rows, list_table, retrying
+from graphwright.audit.log import AuditLog
+from graphwright.audit.parquet import decode_in_batches, results_table
+from graphwright.audit.rows import Result, label, storable
+from graphwright.graph.change import Change
+from graphwright.storage.store import Store, in_parallel
+
+_MODEL = ["repository", "model"]
+_BY_CLOCK = [("finished_at", "ascending"), ("result_id", "ascending")]
+
+
+def read_results(log: AuditLog, models: Collection[str] | None = None) -> pa.Table:
+    """Every result once, with those that a crash left only in their commit records.
+
+    `models` is for a run that has recovered the log already. It spares listing the commits, and
+    holding the results of other models.
+    """
+    return _distinct(list(_batches(log, models)))
+
+
+def read_written_results(log: AuditLog) -> pa.Table:
+    """The same from the Parquet files alone."""
+    return _distinct([*_written(log.store, list_table(log.store, "results")), results_table([])])
+
+
+def _read_recent_results(log: AuditLog, models: Collection[str] | None) -> pa.Table:
+    """Only what tells each model's state, so that memory does not grow with the log's age."""
+    held: list[pa.Table] = []
+    for batch in _batches(log, models):
+        held.append(batch)
+        if sum(map(len, held)) > 2 * len(held[0]):
+            held = [_recent(_distinct(held))]
+    return _distinct(held)
+
+
+def _recent(results: pa.Table) -> pa.Table:
+    attempts = results.sort_by(_BY_CLOCK)
+    return _distinct([last_of_each(attempts), last_of_each(in_commit_order(results))])
+
+
+def _batches(log: AuditLog, models: Collection[str] | None) -> Iterator[pa.Table]:
+    commits = log.every_commit() if models is None else []
+    days = list_table(log.store, "results")
+    yield results_table(in_parallel(log.read_commit, commits_without_rows(commits, days)))
+    for batch in _written(log.store, days):
+        yield batch if models is None else batch.filter(_is_among("model", map(storable, models)))
+
+
+def _written(store: Store, days: list[Partition]) -> Iterator[pa.Table]:
+    return decode_in_batches(store, "results", [entry for day in days for entry in day.live])
+
+
+def _distinct(tables: list[pa.Table]) -> pa.Table:
+    results = pa.concat_tables(tables).combine_chunks()
+    distinct = pc.unique(results["result_id"])
+    if len(distinct) == len(results):
+        return results
+    return results.take(pc.index_in(distinct, results["result_id"]))
+
+
+def _is_among(column: str, values: Iterable[str]) -> pc.Expression:
+    return pc.field(column).isin(pa.array(values, pa.string()))
+
+
+def in_commit_order(results: pa.Table) -> pa.Table:
+    """The publications and withdrawals, so that each model's oldest comes first.
+
+    Machines' clocks differ, so the order is that of the commits' generations. Two results share a
+    generation only in a race, which the loser ends by publishing again.
+    """
+    committed = results.filter(_is_among("status", ["published", "withdrawn"]))
+    generations = pa.array(map(keys.generation_of, committed["commit"].to_pylist()), pa.int64())
+    order = committed.select(["finished_at", "result_id"]).append_column("generation", generations)
+    return committed.take(pc.sort_indices(order, [("generation", "ascending"), *_BY_CLOCK]))
+
+
+def last_of_each(results: pa.Table, columns: list[str] = _MODEL) -> pa.Table:
+    """The last row for each model, or for each value of these columns, in their order."""
+    values = zip(*(results[name].to_pylist() for name in columns), strict=True)
+    last = {value: row for row, value in enumerate(values)}
+    return results.take(pa.array(sorted(last.values()), pa.int64()))
+
+
+def live_results(results: pa.Table) -> pa.Table:
+    """The result whose output is in use, for each model that has one."""
+    return last_of_each(in_commit_order(results)).filter(pc.field("status") == "published")
+
+
+class History:
+    """One moment of the log's results, model by model.
+
+    With `recent`, it holds just enough for `latest` and `current`. `models` is as in
+    `read_results`.
+    """
+
+    def __init__(
+        self, log: AuditLog, models: Collection[str] | None = None, *, recent: bool = False
+    ):
+        self._log = log
+        read = _read_recent_results if recent else read_results
+        self.table = retrying(log.store, lambda: read(log, models)).sort_by(_BY_CLOCK)
+        self._rows = _rows_by_model(self.table)
+        order = self.table.select([*_MODEL, "status", "commit", "finished_at", "result_id"])
+        committed = in_commit_order(order.append_column("row", pa.arange(0, len(order))))
+        rows = committed["row"].to_pylist()
+        self._committed = {
+            name: [rows[place] for place in places]
+            for name, places in _rows_by_model(committed).items()
+        }
+
+    def models(self, repository: str) -> list[str]:
+        return sorted(model for owner, model in self._rows if owner == repository)
+
+    def latest(self, repository: str, model: str) -> Result | None:
+        """The last attempt, whatever came of it."""
+        return next(self._newest_first(self._rows.get((repository, model), [])), None)
+
+    def committed(self, repository: str, model: str) -> Iterator[Result]:
+        """What has been published and withdrawn, newest first."""
+        return self._newest_first(self._committed.get((repository, model), []))
+
+    def current(self, repository: str, model: str) -> Result | None:
+        """The result whose output is in use."""
+        newest = next(self.committed(repository, model), None)
+        return newest if newest and newest.status == "published" else None
+
+    def changes(self, results: list[Result]) -> Iterator[tuple[str, list[Change]]]:
+        """Each result's id and its changes, a few results at a time."""
+        wanted = self.table.filter(_is_among("result_id", (each.result_id for each in results)))
+        journals = ChangeFiles(self._log.store, self.table).journals(wanted, CHANGE_FIELDS)
+        return ((result_id, to_changes(rows.to_pydict())) for result_id, rows in journals)
+
+    def _newest_first(self, rows: list[int]) -> Iterator[Result]:
+        return (Result.from_row(self.table.slice(row, 1).to_pylist()[0]) for row in reversed(rows))
+
+
+def _rows_by_model(results: pa.Table) -> dict[tuple[str, str], list[int]]:
+    rows: dict[tuple[str, str], list[int]] = {}
+    for row, name in enumerate(zip(*(results[each].to_pylist() for each in _MODEL), strict=True)):
+        rows.setdefault(name, []).append(row)
+    return rows
+
+
+State = Literal["failed", "rejected", "orphaned", "pending", "held", "passed_over", "up_to_date"]
+
+# What needs attention comes first.
+STATES: tuple[State, ...] = get_args(State)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelState:
+    """The fields after `reason` describe the output in use, and are None if there is none."""
+
+    repository: str
+    model: str
+    state: State
+    reason: str | None
+    verification: str | None = None
+    published_at: datetime | None = None
+    result_id: str | None = None
+
+    @classmethod
+    def of(
+        cls, repository: str, model: str, state: State, reason: str | None, current: Result | None
+    ) -> Self:
+        output = (current.verification, current.finished_at, current.result_id) if current else ()
+        return cls(repository, model, state, reason, *output)
+
+    @property
+    def name(self) -> str:
+        return label(self.repository, self.model)
