@@ -3,9 +3,6 @@
 from graphwright.graph.body import Body
 from graphwright.graph.node import Node
 
-# Every batch variance is taken of one of these.
-SQUARING_OPS = frozenset({"Square", "SquaredDifference"})
-
 
 def is_batch_variance(body: Body, node: Node) -> bool:
     """Whether it is the variance of `tf.nn.moments`, taken along the batch.

@@ -3,20 +3,13 @@
 from collections.abc import Callable
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS, PASSING_OPS, UNIFORM_OPS
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.analysis.values import ELEMENTWISE
 from graphwright.graph.attrs import Dims
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 
-_SHAPE_OF_FIRST_INPUT = (
-    PASSING_OPS
-    | FUSED_BATCH_NORM_OPS
-    | {"BiasAdd", "Cast", "ZerosLike", "OnesLike", "Relu", "Relu6", "LeakyRelu", "Elu", "Selu"}
-    | {"Tanh", "Sigmoid", "Softmax", "Exp", "Log", "Rsqrt", "Square"}
-)
-_SHAPE_GIVEN_FIRST = UNIFORM_OPS | {"Fill", "RandomStandardNormal", "TruncatedNormal"}
 _MAX_SOURCES, _MAX_STEPS = 50, 200
 
 
@@ -52,21 +45,21 @@ def _is_shown(facts: Facts, others: list[Edge], kept: Edge, shape: Callable[[Edg
 def _shape_sources(body: Body, edge: Edge) -> list[Edge] | None:
     """The tensors whose shapes broadcast to this one's."""
     node = body.nodes.get(edge.node)
-    if node is None or (edge.port and node.op not in PASSING_OPS):
+    if node is None or (edge.port and node.op not in Trait.PASS):
         return None
     data = body.data(node)
     if node.op in ELEMENTWISE:
         return data
-    if node.op in _SHAPE_GIVEN_FIRST and (shape := body.nodes.get(data[0].node)):
+    if node.op in Trait.SHAPE_GIVEN and (shape := body.nodes.get(data[0].node)):
         return body.data(shape) if shape.op == "Shape" else None
-    return data[:1] if node.op in _SHAPE_OF_FIRST_INPUT else None
+    return data[:1] if node.op in Trait.SAME_SHAPE else None
 
 
 def _stated(facts: Facts, edge: Edge) -> Dims:
     if (value := facts.value(edge)) is not None:
         return value.shape
     node = facts.body.nodes.get(edge.node)
-    shape = facts.body.data(node)[0] if node and node.op in _SHAPE_GIVEN_FIRST else None
+    shape = facts.body.data(node)[0] if node and node.op in Trait.SHAPE_GIVEN else None
     if shape and (given := facts.value(shape)) is not None:
         return tuple(given.ravel().tolist())
     return recorded_shape(facts.graph, facts.body, edge)
@@ -80,7 +73,7 @@ def _sizes(facts: Facts, edge: Edge, dims: Dims) -> list[_Size] | None:
     """Spatial dropout draws with a shape such as `[Shape(x)[0], 1, 1, Shape(x)[3]]`."""
     body = facts.body
     node = body.nodes.get(edge.node)
-    pack = node and node.op in _SHAPE_GIVEN_FIRST and body.nodes.get(body.data(node)[0].node)
+    pack = node and node.op in Trait.SHAPE_GIVEN and body.nodes.get(body.data(node)[0].node)
     if not pack or pack.op != "Pack":
         return None if dims is None else list(dims)
     sizes: list[_Size] = []

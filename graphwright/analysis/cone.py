@@ -4,18 +4,16 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from graphwright.analysis.ops import INITIALISED_TEST_OPS, is_safe, unsafe_ops, with_functions
+from graphwright.analysis.ops import is_safe, unsafe_ops, with_functions
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import may_call, reachable_functions
-from graphwright.graph.interface import TABLE_INITIALISER_OPS, init_ops
+from graphwright.graph.interface import init_ops
 from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Node
 from graphwright.graph.objects import shared_name
 from graphwright.graph.schema import op_definition
-from graphwright.graph.variables import ASSIGN_OPS, VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
-
-_READ_OPS = INITIALISED_TEST_OPS | {"Identity", "ReadVariableOp"}
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Cone:
 
     @property
     def variables(self) -> list[Node]:
-        return [node for node in self.holders if node.op in VARIABLE_OPS]
+        return [node for node in self.holders if node.op in Trait.VARIABLE]
 
 
 def cone_of(side: Side, names: Iterable[str], stop: Collection[str] = ()) -> Cone:
@@ -57,7 +55,7 @@ def cone_of(side: Side, names: Iterable[str], stop: Collection[str] = ()) -> Con
             if user.name in nodes or user.name in setup:
                 continue
             if loaded or side.model.container == "saved_model":
-                prepares = user.name in loaded and user.op not in _READ_OPS
+                prepares = user.name in loaded and not _only_reads(user)
             else:
                 prepares = user.name not in restoring and _fills(side, holder, user)
             if prepares:
@@ -77,10 +75,10 @@ def _tables_in_functions(graph: Graph, nodes: Iterable[Node]) -> set[str]:
 def initialiser(body: Body, variable: Node) -> Node | None:
     """The first Assign that gives the variable a value made from neither itself nor an input."""
     for user in body.consumers(variable.name):
-        if user.op in ASSIGN_OPS and producer(user.inputs[0]) == variable.name:
+        if user.op in Trait.ASSIGN and producer(user.inputs[0]) == variable.name:
             needed = upstream(body, user.inputs[1:2])
             if variable.name not in needed and not any(
-                node.op in ("Placeholder", "PlaceholderV2") or unsafe_ops(body, node)
+                node.op in Trait.REQUIRED_INPUT or unsafe_ops(body, node)
                 for node in needed.values()
             ):
                 return user
@@ -105,7 +103,7 @@ def _holds_state(op: str) -> bool:
 
 def _users(body: Body, holder: Node) -> Iterator[Node]:
     handles = [holder]
-    if holder.op not in VARIABLE_OPS and (shared := shared_name(holder)):
+    if holder.op not in Trait.VARIABLE and (shared := shared_name(holder)):
         # Nodes that share a name are handles to one resource.
         twins = (node for node in body if node.op == holder.op and node is not holder)
         handles += [node for node in twins if shared_name(node) == shared]
@@ -116,8 +114,12 @@ def _users(body: Body, holder: Node) -> Iterator[Node]:
 
 
 def _fills(side: Side, holder: Node, user: Node) -> bool:
-    if holder.op in VARIABLE_OPS or user.op in _READ_OPS:
+    if holder.op in Trait.VARIABLE or _only_reads(user):
         return False
     return not is_safe(holder.op) or any(
-        node.op in TABLE_INITIALISER_OPS for _, node in with_functions(side.graph, [user])
+        node.op in Trait.FILL_TABLE for _, node in with_functions(side.graph, [user])
     )
+
+
+def _only_reads(node: Node) -> bool:
+    return node.op in Trait.TEST_INITIALISED or node.op in ("Identity", "ReadVariableOp")

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from graphwright.analysis.ops import ENTER_OPS, FLOW_OPS, is_random
+from graphwright.analysis.ops import is_random
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, bindings
+from graphwright.graph.calls import bindings
 from graphwright.graph.dtypes import DType
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 # The calls that lead to a node, outermost first, and then its own name.
 NodePath = tuple[str, ...]
@@ -72,7 +73,7 @@ class FlatGraph:
     def _open(self, site: NodePath) -> Body | None:
         body = self.body(site)
         node = body[site[-1]]
-        if node.op not in CALL_OPS and node.op not in body.functions:
+        if node.op not in Trait.CALL and node.op not in body.functions:
             return None
         if site not in self._bodies:
             self._bodies[site] = None
@@ -95,13 +96,13 @@ class FlatGraph:
     @cached_property
     def in_loops(self) -> set[NodePath]:
         """The nodes between an Enter and its Exit, which have no one value to fetch."""
-        if not any(node.op in ENTER_OPS for node in self.nodes.values()):
+        if not any(node.op in Trait.ENTER for node in self.nodes.values()):
             return set()
         main, depths = self.graph.main, dict[str, int]()
         pending = [(node, 0) for node in main if not node.inputs]
         for node, depth in pending:
             if node.name not in depths:
-                depth += (node.op in ENTER_OPS) - (node.op in ("Exit", "RefExit"))
+                depth += (node.op in Trait.ENTER) - (node.op in Trait.EXIT)
                 depths[node.name] = depth
                 pending += [(user, depth) for user in main.consumers(node.name)]
         return {site for site in self.nodes if depths.get(site[0], 1)}
@@ -120,8 +121,9 @@ class FlatGraph:
 
     def has_random_operand(self, site: NodePath) -> bool:
         """Whether it reads fresh random numbers, scaled or shifted, as a dropout's mask does."""
+        arithmetic = Trait.SHIFT | Trait.SCALE
         behind = self.before(
-            self.inputs[site], lambda value: self.nodes[value.site].op in ARITHMETIC_OPS
+            self.inputs[site], lambda value: self.nodes[value.site].op in arithmetic
         )
         return any(is_random(self.nodes[value.site].op) for value in behind)
 
@@ -158,5 +160,5 @@ def _is_plain(function: Body) -> bool:
     return (
         not signature.attr
         and {each.name for each in signature.output_arg} == set(function.header.ret)
-        and not any(node.op in FLOW_OPS for node in function.nodes.values())
+        and not any(node.op in Trait.FLOW for node in function.nodes.values())
     )

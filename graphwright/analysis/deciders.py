@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from graphwright.analysis.noise import rate_edges, uniforms
-from graphwright.analysis.ops import CONDITIONAL_OPS, SELECT_OPS, SWITCH_OPS
 from graphwright.analysis.values import Values, leaves
 from graphwright.graph.body import Body
-from graphwright.graph.calls import WHILE_OPS, Binding, bindings, callees_first, is_loop_invariant
+from graphwright.graph.calls import Binding, bindings, callees_first, is_loop_invariant
 from graphwright.graph.dtypes import Array
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 
 class Deciders:
@@ -35,7 +35,7 @@ class Deciders:
             function.arguments[at]: known.value
             for at in self._positions(function)
             if (known := values[data[at]])
-            and (call.op not in WHILE_OPS or is_loop_invariant(body, call, at))
+            and (call.op not in Trait.WHILE or is_loop_invariant(body, call, at))
         }
 
     def _positions(self, function: Body) -> list[int]:
@@ -44,9 +44,9 @@ class Deciders:
 
     def _edges(self, body: Body) -> Iterator[Edge]:
         for node in body:
-            if node.op in SWITCH_OPS:
+            if node.op in Trait.SWITCH:
                 yield from body.data(node)[1:]
-            elif node.op in SELECT_OPS or node.op in CONDITIONAL_OPS:
+            elif node.op in Trait.SELECT or node.op in Trait.CONDITIONAL:
                 yield from body.data(node)[:1]
             for binding in bindings(body, node) or ():
                 data = body.data(node)[binding.first_input :]

@@ -6,10 +6,10 @@ A fused node runs only when all its inputs are live, so it must not join what ru
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphwright.analysis.ops import ENTER_OPS, FLOW_OPS, MERGE_OPS, SWITCH_OPS
 from graphwright.graph.body import Body, producer
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.walks import BACK_EDGE_OPS, topological
+from graphwright.graph.traits import Trait
+from graphwright.graph.walks import topological
 
 
 class Gates(NamedTuple):
@@ -55,22 +55,22 @@ class Flow:
 
     def _visit(self, node: Node) -> None:
         body = self._body
-        if node.op not in FLOW_OPS and node.op != "Identity" and self._is_plain(node):
+        if node.op not in Trait.FLOW and node.op != "Identity" and self._is_plain(node):
             return
         data = body.data(node)
         frames, gates = self.of_all(body.edges(node))
-        if node.op in MERGE_OPS:
+        if node.op in Trait.MERGE:
             forward = [
-                e for e in data if e.node not in body or body[e.node].op not in BACK_EDGE_OPS
+                e for e in data if e.node not in body or body[e.node].op not in Trait.BACK_EDGE
             ]
             options = [self.of(edge).gates for edge in forward] or [gates]
             gates = options[0].intersection(*options) | self.of_all(body.controls(node)).gates
-        elif node.op in ENTER_OPS:
+        elif node.op in Trait.ENTER:
             frames = (*frames, node.get_string("frame_name"))
-        elif node.op in ("Exit", "RefExit"):
+        elif node.op in Trait.EXIT:
             frames = frames[:-1]
             gates = frozenset(gate for gate in gates if gate[0] <= len(frames))
-        elif node.op in SWITCH_OPS and len(data) == 2:
+        elif node.op in Trait.SWITCH and len(data) == 2:
             self._predicates[node.name] = self._forwarded.get(data[1], data[1])
         elif node.op == "_SwitchN":
             self._predicates[node.name] = Edge(node.name)

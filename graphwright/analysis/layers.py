@@ -4,9 +4,9 @@ import re
 from typing import NamedTuple
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import BATCH_MATMUL_OPS, RESHAPING_OPS
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 # For each, the rank of its output, and the axes of its weights that make the output's channels.
 _CONVOLUTIONS = {
@@ -16,9 +16,6 @@ _CONVOLUTIONS = {
     "Conv2DBackpropInput": (4, (-2,)),
     "Conv3DBackpropInputV2": (5, (-2,)),
 }
-LAYER_OPS = frozenset({*_CONVOLUTIONS, *BATCH_MATMUL_OPS, "MatMul", "Einsum"})
-# Ops that can move a layer's output about and keep each channel whole.
-MOVING_OPS = RESHAPING_OPS | {"EnsureShape", "Cast", "Transpose", "BatchToSpaceND"}
 _EINSUM = re.compile(r"(?P<x>[a-zA-Z.]+),(?P<w>[a-zA-Z]+)->[a-zA-Z.]*(?P<last>[a-zA-Z])")
 
 
@@ -38,7 +35,7 @@ class Layer(NamedTuple):
 
 
 def layer_of(body: Body, node: Node) -> Layer | None:
-    if node.op not in LAYER_OPS or len(data := body.data(node)) < 2:
+    if node.op not in Trait.LAYER or len(data := body.data(node)) < 2:
         return None
     if node.op in _CONVOLUTIONS:
         rank, axes = _CONVOLUTIONS[node.op]
@@ -56,7 +53,7 @@ def layer_of(body: Body, node: Node) -> Layer | None:
 
 
 def channels_after(facts: Facts, node: Node, before: Channels, count: int) -> Channels | None:
-    """Past one of the MOVING_OPS. None where it may mix or drop some of the `count` channels."""
+    """Past an op that may keep them. None where it may mix or drop some of the `count`."""
     data, (axis, rank) = facts.body.data(node), before
     argument = facts.value(data[1]) if len(data) > 1 else None
     numbers = None if argument is None else argument.ravel().tolist()

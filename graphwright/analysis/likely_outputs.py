@@ -1,39 +1,18 @@
 """Guesses what a model predicts, where no signature says and the graph still holds its training."""
 
 from graphwright.analysis.ops import (
-    ADD_OPS,
-    BATCH_MATMUL_OPS,
-    GATHER_OPS,
-    INITIALISED_TEST_OPS,
-    SAVE_OPS,
     writes_variable,
 )
 from graphwright.graph.body import Body, producer
 from graphwright.graph.interface import default_interface
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.node import Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological, upstream
 
-_LAYER_OPS = (
-    BATCH_MATMUL_OPS
-    | GATHER_OPS
-    | {"MatMul", "Einsum", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput"}
-)
-_SOURCE_OPS = frozenset(
-    {"Placeholder", "PlaceholderV2", "IteratorGetNext", "IteratorGetNextSync"}
-    | {"QueueDequeueV2", "QueueDequeueManyV2", "QueueDequeueUpToV2"}
-)
-_BOOKKEEPING_OPS = (
-    SAVE_OPS
-    | INITIALISED_TEST_OPS
-    | {"NoOp", "Assert", "MergeV2Checkpoints", "Shape", "ShapeN", "Rank", "Size"}
-)
-# What a loss or a metric does to a prediction before it meets the labels.
-_PREPARING_OPS = frozenset(
-    {"Reshape", "Cast", "Log", "Neg", "Switch", "ZerosLike", "ArgMax", "Max"}
-)
-_JOINING_OPS = ADD_OPS | {"ConcatV2"}
+_WEIGHTED = Trait.LAYER | Trait.GATHER
+_SOURCES = Trait.REQUIRED_INPUT | Trait.DEQUEUE
+_BOOKKEEPING = Trait.SAVE | Trait.TEST_INITIALISED | Trait.MEASURE
 
 
 def likely_outputs(graph: Graph) -> list[str]:
@@ -42,18 +21,19 @@ def likely_outputs(graph: Graph) -> list[str]:
     outputs = [name.removesuffix(":0") for name in interface.outputs]
     if not interface.implied:
         return outputs
-    if any(node.op in VARIABLE_OPS for node in body):
+    if any(node.op in Trait.VARIABLE for node in body):
         if predictions := _predictions(graph):
             return predictions
         outputs = [name for name in outputs if not _is_training(body[name])]
-    return [name for name in outputs if body[name].op not in PLACEHOLDER_OPS] or outputs
+    return [name for name in outputs if body[name].op not in Trait.PLACEHOLDER] or outputs
 
 
 def _is_training(node: Node) -> bool:
     # `gradients` is the scope that TensorFlow itself gives a backward pass.
     scopes = (scope.rstrip("_0123456789") for scope in node.name.split("/")[:-1])
     return (
-        node.op in _BOOKKEEPING_OPS
+        node.op in _BOOKKEEPING
+        or node.op in ("NoOp", "Assert", "MergeV2Checkpoints", "ShapeN")
         or node.op.endswith("Summary")
         or writes_variable(node.op)
         or "gradients" in scopes
@@ -68,7 +48,7 @@ def _predictions(graph: Graph) -> list[str]:
     judging = _reached(body, computing, labels)
     forward = {n: computing[n] for n in _reached(body, computing, features) if n not in judging}
     earlier = _before_layers(forward)
-    if last := {n for n, node in forward.items() if node.op in _LAYER_OPS and n not in earlier}:
+    if last := {n for n, node in forward.items() if node.op in _WEIGHTED and n not in earlier}:
         forward = _reached(body, forward, last.intersection(upstream(body, judging)) or last)
     ends, judged, upstream_of_end = [], set(judging), set[str]()
     for name, node in reversed(forward.items()):
@@ -76,9 +56,9 @@ def _predictions(graph: Graph) -> list[str]:
         users = [user.name for user in consumers if f"^{name}" not in user.inputs]
         if upstream_of_end.intersection(users):
             upstream_of_end.add(name)
-        elif judged.intersection(users) and (node.op in _PREPARING_OPS or body.controls(node)):
+        elif judged.intersection(users) and (node.op in Trait.PREPARE_LOSS or body.controls(node)):
             judged.add(name)
-        elif (judged.intersection(users) or not consumers) and node.op not in _SOURCE_OPS:
+        elif (judged.intersection(users) or not consumers) and node.op not in _SOURCES:
             upstream_of_end.add(name)
             ends.append(name)
     return ends[::-1]
@@ -86,12 +66,14 @@ def _predictions(graph: Graph) -> list[str]:
 
 def _features_and_labels(graph: Graph, computing: dict[str, Node]) -> tuple[set[str], set[str]]:
     """Features are the inputs that go into a layer, or are joined to one's result."""
-    sources = [node for node in computing.values() if node.op in _SOURCE_OPS]
+    sources = [node for node in computing.values() if node.op in _SOURCES]
     sources = [node for node in sources if not _is_setting(graph, node)] or sources
     names = [node.name for node in sources]
     features = set(_before_layers(computing).intersection(names) or names[:1])
     for name in names:
-        if any(user.op in _JOINING_OPS for user in graph.main.consumers(name)):
+        if any(
+            user.op in Trait.ADD or user.op == "ConcatV2" for user in graph.main.consumers(name)
+        ):
             features.add(name)
     return features, set(names) - features
 
@@ -99,13 +81,13 @@ def _features_and_labels(graph: Graph, computing: dict[str, Node]) -> tuple[set[
 def _before_layers(ordered: dict[str, Node]) -> set[str]:
     found: set[str] = set()
     for node in reversed(ordered.values()):
-        if node.op in _LAYER_OPS or node.name in found:
+        if node.op in _WEIGHTED or node.name in found:
             found.update(map(producer, node.inputs))
     return found
 
 
 def _is_setting(graph: Graph, node: Node) -> bool:
-    return node.op in PLACEHOLDER_OPS and (
+    return node.op in Trait.PLACEHOLDER and (
         node.get_type("dtype").kind == "bool" or graph.placeholder_shape(node) == ()
     )
 

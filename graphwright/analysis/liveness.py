@@ -1,10 +1,10 @@
 """Which nodes never run, because a Switch with a constant predicate never goes their way."""
 
-from graphwright.analysis.ops import MERGE_OPS, SWITCH_OPS
 from graphwright.analysis.values import Values
 from graphwright.graph.body import producer
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.walks import BACK_EDGE_OPS, topological
+from graphwright.graph.traits import Trait
+from graphwright.graph.walks import topological
 
 
 class Liveness:
@@ -17,21 +17,21 @@ class Liveness:
         body = values.body
         self.taken: dict[str, int] = {}
         self.cause: dict[str, str] = {}
-        has_switch = any(node.op in SWITCH_OPS for node in body.nodes.values())
+        has_switch = any(node.op in Trait.SWITCH for node in body.nodes.values())
         self.order = topological(body) if has_switch else []
         for node in self.order:
-            if node.op not in SWITCH_OPS and not self._may_be_dead(node):
+            if node.op not in Trait.SWITCH and not self._may_be_dead(node):
                 continue
             edges = body.edges(node)
-            if node.name in values.fed or len(edges) <= (node.op in SWITCH_OPS):
+            if node.name in values.fed or len(edges) <= (node.op in Trait.SWITCH):
                 continue
-            if node.op in MERGE_OPS:
+            if node.op in Trait.MERGE:
                 self._merge(node, values)
             elif node.op != "ControlTrigger" and (
                 cause := next(filter(None, map(self.killer, edges)), None)
             ):
                 self.cause[node.name] = cause
-            elif node.op in SWITCH_OPS and (predicate := values.truth(edges[1])) is not None:
+            elif node.op in Trait.SWITCH and (predicate := values.truth(edges[1])) is not None:
                 self.taken[node.name] = int(predicate)
 
     def killer(self, edge: Edge) -> str | None:
@@ -52,7 +52,7 @@ class Liveness:
         data = body.data(node)
         live = [at for at, edge in enumerate(data) if not self.killer(edge)]
         sources = (body.nodes.get(data[at].node) for at in live)
-        if len(live) < len(data) and all(each and each.op in BACK_EDGE_OPS for each in sources):
+        if len(live) < len(data) and all(each and each.op in Trait.BACK_EDGE for each in sources):
             self.cause[node.name] = next(filter(None, map(self.killer, data)))
         elif len(live) == 1 < len(data):
             values.merged[node.name] = live[0]

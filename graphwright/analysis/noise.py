@@ -3,23 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator
 from enum import Enum, auto
 
-from graphwright.analysis.ops import (
-    ADD_OPS,
-    DIVIDE_OPS,
-    PASSING_OPS,
-    RESHAPING_OPS,
-    SELECT_OPS,
-    UNIFORM_OPS,
-)
 from graphwright.analysis.values import Values
 from graphwright.graph.body import Body
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 # For each comparison, the side that U is on and the other side's value, when it is always true.
 _ALWAYS_TRUE = {"GreaterEqual": (0, 0), "LessEqual": (1, 0), "Less": (0, 1), "Greater": (1, 1)}
-_SHIFTING_OPS = ADD_OPS | {"Sub"}
-_SCALING_OPS = DIVIDE_OPS | {"Mul"}
-_MOVING_OPS = PASSING_OPS | RESHAPING_OPS | {"Cast", "Tile", "BroadcastTo"}
 
 
 class _Range(Enum):
@@ -29,7 +19,7 @@ class _Range(Enum):
 
 
 def uniforms(body: Body) -> list[Node]:
-    return [node for node in body.nodes.values() if node.op in UNIFORM_OPS]
+    return [node for node in body.nodes.values() if node.op in Trait.UNIFORM]
 
 
 def full_masks(values: Values, draws: Iterable[Node]) -> set[str]:
@@ -67,18 +57,18 @@ def _ranges(values: Values, draws: Iterable[Node], *, past_masks: bool) -> dict[
 def _range_after(values: Values, node: Node, source: str, before: _Range) -> _Range | None:
     data = values.body.data(node)
     side = [edge.node for edge in data].index(source)
-    if node.op in PASSING_OPS or (node.op == "Cast" and before is _Range.ONES):
+    if node.op in Trait.PASS or (node.op == "Cast" and before is _Range.ONES):
         return None if side else before
     if node.op == "Floor":
         return _Range.ONES if before is _Range.PLUS_ONE else None
     if len(data) != 2:
         return None
     other = data[1 - side]
-    if node.op == "Mul" or (node.op in DIVIDE_OPS and not side):
+    if node.op == "Mul" or (node.op in Trait.DIVIDE and not side):
         return before if values.equals(other, 1) else None
-    if node.op in ADD_OPS and values.equals(other, 0):
+    if node.op in Trait.ADD and values.equals(other, 0):
         return before
-    if before is _Range.UNIFORM and node.op in ADD_OPS and values.equals(other, 1):
+    if before is _Range.UNIFORM and node.op in Trait.ADD and values.equals(other, 1):
         return _Range.PLUS_ONE
     if before is _Range.UNIFORM and node.op in _ALWAYS_TRUE:
         wanted_side, number = _ALWAYS_TRUE[node.op]
@@ -93,9 +83,9 @@ def rate_edges(body: Body, draws: list[Node]) -> Iterator[Edge]:
         reached = {node.name for node in draws}
         users = {user.name: user for node in draws for user in body.consumers(node.name)}.values()
         for user in users:
-            if user.op in ADD_OPS or user.op in _ALWAYS_TRUE:
+            if user.op in Trait.ADD or user.op in _ALWAYS_TRUE:
                 yield from (edge for edge in body.data(user) if edge.node not in reached)
-        draws = [user for user in users if user.op in PASSING_OPS | ADD_OPS or user.op == "Mul"]
+        draws = [user for user in users if user.op in Trait.PASS | Trait.ADD or user.op == "Mul"]
 
 
 class _Form(Enum):
@@ -120,22 +110,27 @@ def perturbs(values: Values, draw: Node) -> bool:
             after = form
             if user.op == "Floor" or user.op in _ALWAYS_TRUE:
                 after = _Form.MASK
-            elif form is _Form.MASK and user.op in SELECT_OPS:
+            elif form is _Form.MASK and user.op in Trait.SELECT:
                 if any(values.is_zero(edge) or values[edge] for edge in others):
                     return True
                 continue
             elif form is _Form.MASK and user.op == "Mul":
                 return True
-            elif user.op in _SHIFTING_OPS or user.op in _SCALING_OPS:
+            elif user.op in Trait.SHIFT or user.op in Trait.SCALE:
                 if form is not _Form.MASK and not all(values[edge] for edge in others):
-                    if user.op in _SHIFTING_OPS or form is _Form.SHIFTED:
+                    if user.op in Trait.SHIFT or form is _Form.SHIFTED:
                         return True
                     continue
-                if form is _Form.CENTRED and user.op in _SHIFTING_OPS:
+                if form is _Form.CENTRED and user.op in Trait.SHIFT:
                     after = form if all(map(values.is_zero, others)) else _Form.SHIFTED
-            elif user.op not in _MOVING_OPS:
+            elif not (user.op in Trait.PASS or _moves(body, user, name)):
                 continue
             if user.name not in seen:
                 seen.add(user.name)
                 pending.append((user.name, after))
     return False
+
+
+def _moves(body: Body, node: Node, source: str) -> bool:
+    """Random numbers that say where to slice, as in a random crop, are not in the result."""
+    return node.op in Trait.MOVE and body.data(node)[0].node == source

@@ -4,46 +4,13 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
-from graphwright.analysis.batch_statistics import SQUARING_OPS, is_batch_variance, is_layer_norm
+from graphwright.analysis.batch_statistics import is_batch_variance, is_layer_norm
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, CASE_OPS, IF_OPS, called, reachable_functions
+from graphwright.graph.calls import called, reachable_functions
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, op_definition
-
-SWITCH_OPS = frozenset({"Switch", "RefSwitch"})
-BRANCHING_OPS = SWITCH_OPS | {"_SwitchN"}
-MERGE_OPS = frozenset({"Merge", "RefMerge"})
-ENTER_OPS = frozenset({"Enter", "RefEnter"})
-# Dataflow control: these make values dead, or move them between a loop's iterations.
-FLOW_OPS = (
-    BRANCHING_OPS
-    | MERGE_OPS
-    | ENTER_OPS
-    | {"Exit", "RefExit", "NextIteration", "RefNextIteration", "LoopCond"}
-    | {"ControlTrigger"}
-)
-FUSED_BATCH_NORM_OPS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
-BATCH_MATMUL_OPS = frozenset({"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"})
-ADD_OPS = frozenset({"Add", "AddV2"})
-DIVIDE_OPS = frozenset({"Div", "RealDiv"})
-COMPARING_OPS = frozenset({"Greater", "GreaterEqual", "Less", "LessEqual"})
-# To the last bit. Add is not, since it also joins strings.
-COMMUTATIVE_OPS = frozenset(
-    {"AddV2", "Mul", "SquaredDifference", "Equal", "NotEqual", "LogicalAnd", "LogicalOr"}
-)
-GATHER_OPS = frozenset({"Gather", "GatherV2", "ResourceGather"})
-RESHAPING_OPS = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims"})
-SAVE_OPS = frozenset({"Save", "SaveSlices", "SaveV2"})
-SELECT_OPS = frozenset({"Select", "SelectV2"})
-CONDITIONAL_OPS = IF_OPS | CASE_OPS
-UNIFORM_OPS = frozenset({"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"})
-VARIABLE_READ_OPS = frozenset(
-    {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "VarIsInitializedOp"}
-)
-INITIALISED_TEST_OPS = frozenset({"IsVariableInitialized", "VarIsInitializedOp"})
-# Where these give a value at all, it is their first input.
-PASSING_OPS = SWITCH_OPS | ENTER_OPS | {"Identity", "StopGradient", "Snapshot", "EnsureShape"}
+from graphwright.graph.traits import Trait
 
 
 @cache
@@ -61,7 +28,7 @@ def is_safe(op: str) -> bool:
 def is_random(op: str) -> bool:
     """Whether the op draws numbers that change from run to run."""
     definition = op_definition(op)
-    if definition is None or not definition.is_stateful or op in CALL_OPS:
+    if definition is None or not definition.is_stateful or op in Trait.CALL:
         return False
     if op.startswith(("Stateful", "Rng")):
         return True
@@ -100,7 +67,7 @@ def writes_state(graph: Graph, nodes: Iterable[Node]) -> bool:
 def is_pure(op: str) -> bool:
     """Whether its outputs follow from its inputs, and running it has no other effect."""
     definition = op_definition(op)
-    if definition is None or definition.is_stateful or op in FLOW_OPS or not is_safe(op):
+    if definition is None or definition.is_stateful or op in Trait.FLOW or not is_safe(op):
         return False
     # TensorFlow calls these stateless, but they use a handle, write into an input or draw.
     if op.startswith(("TensorArray", "Stack", "Inplace")) or _takes_a_seed(definition):
@@ -110,13 +77,13 @@ def is_pure(op: str) -> bool:
 
 def has_dataflow_control(body: Body) -> bool:
     """In such a body a new Const with no inputs would lie outside its branch or its loop."""
-    return any(node.op in FLOW_OPS for node in body.nodes.values())
+    return any(node.op in Trait.FLOW for node in body.nodes.values())
 
 
 def may_hold_training_op(graph: Graph) -> bool:
     """Told from the ops alone. If not, no node `draws` or `uses_batch_statistics`."""
     ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
-    return any(op in FUSED_BATCH_NORM_OPS or op in SQUARING_OPS or draws(op) for op in ops)
+    return any(op in Trait.FUSED_BATCH_NORM or op in Trait.SQUARE or draws(op) for op in ops)
 
 
 @cache
@@ -129,7 +96,7 @@ def draws(op: str) -> bool:
 
 def uses_batch_statistics(body: Body, node: Node) -> bool:
     """Whether it is a batch norm in training mode, or the variance that an unfused one takes."""
-    if node.op in FUSED_BATCH_NORM_OPS:
+    if node.op in Trait.FUSED_BATCH_NORM:
         return node.get_bool("is_training") and not is_layer_norm(body, node)
     return is_batch_variance(body, node)
 
@@ -154,3 +121,21 @@ def unsafe_ops(body: Body, node: Node) -> list[str]:
         for op in (node.op, *called(body, node))
         if not is_safe(op) and (op not in body.functions or op_definition(op) is not None)
     ]
+
+
+SWITCH_OPS = Trait.SWITCH
+MERGE_OPS = Trait.MERGE
+ENTER_OPS = Trait.ENTER
+FLOW_OPS = Trait.FLOW
+FUSED_BATCH_NORM_OPS = Trait.FUSED_BATCH_NORM
+BATCH_MATMUL_OPS = Trait.BATCH_MATMUL
+ADD_OPS = Trait.ADD
+DIVIDE_OPS = Trait.DIVIDE
+COMPARING_OPS = Trait.COMPARE
+GATHER_OPS = Trait.GATHER
+RESHAPING_OPS = Trait.RESHAPE
+SELECT_OPS = Trait.SELECT
+CONDITIONAL_OPS = Trait.CONDITIONAL
+UNIFORM_OPS = Trait.UNIFORM
+PASSING_OPS = Trait.PASS
+VARIABLE_READ_OPS = Trait.READ

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterable
 
-from graphwright.analysis.ops import FLOW_OPS, is_pure, is_safe
+from graphwright.analysis.ops import is_pure, is_safe
 from graphwright.analysis.values import MAX_CALL_DEPTH, SMALL
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.body import Body
-from graphwright.graph.calls import WHILE_OPS, bindings, may_call
+from graphwright.graph.calls import bindings, may_call
 from graphwright.graph.dtypes import dtype_of
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import serialise
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological, upstream
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.sandbox import in_sandbox
@@ -35,7 +36,9 @@ def recorded_shape(graph: Graph, body: Body, edge: Edge) -> Dims:
     if node.op == "Const":
         return tuple(dim.size for dim in node.attr("value").tensor.tensor_shape.dim)
     found = (
-        [graph.placeholder_shape(node)] if node.op in PLACEHOLDER_OPS and node.has("shape") else []
+        [graph.placeholder_shape(node)]
+        if node.op in Trait.PLACEHOLDER and node.has("shape")
+        else []
     )
     for key in ("_output_shapes", "output_shapes", "shapes"):
         if node.has(key) and 0 <= edge.port < len(shapes := node.attr(key).list.shape):
@@ -109,7 +112,7 @@ class _Outlines:
         inputs = [(edge.node, edge.port) for edge in body.data(node)]
         unknown = OutlinedNode(node.name, None, inputs, dtypes)
         try:
-            if node.op in PLACEHOLDER_OPS:
+            if node.op in Trait.PLACEHOLDER:
                 return unknown._replace(stated=[self._graph.placeholder_shape(node)])
             if node.name in fed:
                 return unknown
@@ -120,7 +123,7 @@ class _Outlines:
                 return unknown._replace(stated=[node.get_tensor().shape])
         except ModelError:
             return unknown
-        if node.op in WHILE_OPS:  # Its shape function assumes that no shape changes in the loop.
+        if node.op in Trait.WHILE:  # Its shape function assumes that no shape changes in the loop.
             shapes = node.attr("output_shapes").list.shape
             return unknown._replace(stated=[dims_of(shape) for shape in shapes])
         if may_call(node.op):
@@ -136,7 +139,7 @@ class _Outlines:
         is_handle = any(
             each.dtype.kind == "opaque" or each.is_ref for each in body.outputs(node) or ()
         )
-        is_sealed = not (is_pure(node.op) or is_handle) or node.op in FLOW_OPS
+        is_sealed = not (is_pure(node.op) or is_handle) or node.op in Trait.FLOW
         return unknown._replace(node=serialise(message), is_sealed=is_sealed)
 
     def _callees(self, body: Body, node: Node) -> tuple[str, ...]:

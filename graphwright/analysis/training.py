@@ -9,8 +9,6 @@ from graphwright.analysis.deciders import Deciders
 from graphwright.analysis.liveness import Liveness
 from graphwright.analysis.noise import full_masks, perturbs, uniforms
 from graphwright.analysis.ops import (
-    CONDITIONAL_OPS,
-    SELECT_OPS,
     draws,
     may_hold_training_op,
     uses_batch_statistics,
@@ -23,6 +21,7 @@ from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Interface, fed_nodes, fetched_nodes
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 
 class Kind(StrEnum):
@@ -82,7 +81,7 @@ class Search:
             functions = reachable_functions(self.graph, [call], gradients=False).values()
             every = ((function, node) for function in functions for node in function)
             return Counter(Behaviour(*each, kind) for each in every if (kind := self._kind(*each)))
-        if call.op in CONDITIONAL_OPS and (taken := values.branch(call)):
+        if call.op in Trait.CONDITIONAL and (taken := values.branch(call)):
             callees = [taken]
         found = Counter[Behaviour]()
         for callee in callees:
@@ -119,7 +118,7 @@ def _needed(values: Values, liveness: Liveness, roots: Iterable[str]) -> Iterato
         seen.add(name)
         yield (node := body[name])
         edges = body.edges(node)
-        selects = node.op in SELECT_OPS and len(edges) >= 3
+        selects = node.op in Trait.SELECT and len(edges) >= 3
         if selects and (truth := values.truth(edges[0])) is not None:
             del edges[2 if truth else 1]
         pending += edges

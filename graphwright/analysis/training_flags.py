@@ -13,8 +13,9 @@ from graphwright.graph.describe import value_json
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Interface
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
+from graphwright.graph.node import Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 
 _NO_VALUE = "No value of it turns off dropout, noise, batch statistics or a variable update."
 _BOTH = "Each of its values turns off some training behaviour, so the recipe must name one."
@@ -37,7 +38,7 @@ def find_training_flags(
     return [
         trials.finding(node, dims or ())
         for node in graph.main
-        if node.op in PLACEHOLDER_OPS and node.name not in known
+        if node.op in Trait.PLACEHOLDER and node.name not in known
         if node.get_type("dtype").kind in ("bool", "int", "float")
         if (dims := graph.placeholder_shape(node)) == ()
         or (trials.decides(node.name) and dims in (None, (1,)))

@@ -6,18 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphwright.analysis.ops import (
-    CONDITIONAL_OPS,
-    DIVIDE_OPS,
-    ENTER_OPS,
-    MERGE_OPS,
-    PASSING_OPS,
-)
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, IF_OPS, Binding, bindings
+from graphwright.graph.calls import Binding, bindings
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 # Enough for flags, rates, axes and shapes.
 SMALL = 512
@@ -61,8 +55,8 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "ConcatV2": lambda node, *parts: np.concatenate(parts[:-1], parts[-1].item()),
     "Range": lambda node, *bounds: np.array(range(*bounds), bounds[0].dtype),
 }
-_EVALUATED_OPS = PASSING_OPS | ELEMENTWISE.keys() | _OTHERS.keys() | {"IdentityN"}
-_CALLING_OPS = CALL_OPS | CONDITIONAL_OPS
+_EVALUATED = Trait.PASS | ELEMENTWISE.keys() | _OTHERS.keys() | {"IdentityN"}
+_CALLING = Trait.CALL | Trait.CONDITIONAL
 CallKey = tuple[str | None, tuple[tuple[str, tuple[int, ...], bytes], ...]]
 
 
@@ -156,7 +150,7 @@ class Values:
             if name not in found and name not in self._assumed and name in self.body:
                 node = found[name] = self.body[name]
                 data = [each for each in self._inputs(node) or () if not each.is_control]
-                pending += [each.node for each in data[: 1 if node.op in PASSING_OPS else None]][
+                pending += [each.node for each in data[: 1 if node.op in Trait.PASS else None]][
                     ::-1
                 ]
         return list(found.values())
@@ -167,7 +161,7 @@ class Values:
         selector = self.value(self.body.data(node)[0]) if branches else None
         if not branches or selector is None:
             return None
-        if node.op in IF_OPS:  # A selector that is no scalar is true unless it is empty.
+        if node.op in Trait.IF:  # A selector that is no scalar is true unless it is empty.
             return branches[0 if (selector.size if selector.ndim else selector.item()) else 1]
         index = int(selector.flat[0]) if selector.size else -1
         return branches[index if 0 <= index < len(branches) else -1]
@@ -177,19 +171,19 @@ class Values:
             return None
         if node.name in self.merged:
             return [self.body.data(node)[self.merged[node.name]], *self.body.controls(node)]
-        if node.op in _EVALUATED_OPS or node.op in _CALLING_OPS:
+        if node.op in _EVALUATED or node.op in _CALLING:
             return self.body.edges(node)
         return None
 
     def _evaluate(self, node: Node, port: int, inputs: list[Edge]) -> Known | None:
-        if node.op in _CALLING_OPS:
+        if node.op in _CALLING:
             return self._result(node, port)
         every = [self._known[_as_data(edge)] for edge in inputs]
         data = [known for known, edge in zip(every, inputs, strict=True) if not edge.is_control]
-        inert = node.op not in ENTER_OPS and all(known and known.inert for known in every)
-        if node.op in MERGE_OPS and port:
+        inert = node.op not in Trait.ENTER and all(known and known.inert for known in every)
+        if node.op in Trait.MERGE and port:
             return Known(np.array(self.merged[node.name], np.int32), inert)
-        if node.op in PASSING_OPS or node.op in MERGE_OPS or node.op == "IdentityN":
+        if node.op in Trait.PASS or node.op in Trait.MERGE or node.op == "IdentityN":
             passed = data[port if node.op == "IdentityN" else 0 :]
             return Known(passed[0].value, inert) if passed and passed[0] else None
         operands = [known.value for known in data if known]
@@ -197,7 +191,7 @@ class Values:
         return None if value is None else Known(value, inert)
 
     def _result(self, call: Node, port: int) -> Known | None:
-        found = bindings(self.body, call) if call.op in CALL_OPS else [self.branch(call)]
+        found = bindings(self.body, call) if call.op in Trait.CALL else [self.branch(call)]
         if not found or not (callee := found[0]) or self._depth >= MAX_CALL_DEPTH:
             return None
         function, data = callee.function, self.body.data(call)[callee.first_input :]
@@ -229,7 +223,7 @@ def _compute(node: Node, operands: list[Array], max_elements: int) -> Array | No
     try:
         if _size(node, operands) > max_elements:
             return None
-        if node.op in (*DIVIDE_OPS, "Reciprocal", "Sqrt") and operands[0].dtype.kind != "f":
+        if node.op in (*Trait.DIVIDE, "Reciprocal", "Sqrt") and operands[0].dtype.kind != "f":
             return None
         with np.errstate(all="ignore"):
             function = ELEMENTWISE.get(node.op)
@@ -261,7 +255,7 @@ def leaves(body: Body, edges: Iterable[Edge]) -> set[str]:
         if (name := pending.pop()) not in seen:
             seen.add(name)
             node = body.nodes.get(name)
-            if node is not None and (node.op in _EVALUATED_OPS or node.op in MERGE_OPS):
+            if node is not None and (node.op in _EVALUATED or node.op in Trait.MERGE):
                 pending += [edge.node for edge in body.data(node)]
             else:
                 found.add(name)

@@ -11,12 +11,9 @@ from graphwright.graph.body import Body
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 
-CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-IF_OPS = frozenset({"If", "StatelessIf"})
-CASE_OPS = frozenset({"Case", "StatelessCase"})
-WHILE_OPS = frozenset({"While", "StatelessWhile"})
 GRADIENT_TYPE = "_gradient_op_type"
 _MAX_CALL_DEPTH = 200
 
@@ -111,14 +108,14 @@ class Binding:
 def bindings(body: Body, node: Node) -> list[Binding] | None:
     """For a call, If, Case or While. None for any other node, or where a function is missing."""
     slots: list[tuple[str, int, str | None, int | None]]
-    if node.op in CALL_OPS:
+    if node.op in Trait.CALL:
         slots = [(node.attr("f").func.name, 0, "f", None)]
-    elif node.op in IF_OPS:
+    elif node.op in Trait.IF:
         slots = [(node.attr(key).func.name, 1, key, None) for key in ("then_branch", "else_branch")]
-    elif node.op in CASE_OPS:
+    elif node.op in Trait.CASE:
         branches = node.get_list("branches", "func")
         slots = [(branch.name, 1, "branches", at) for at, branch in enumerate(branches)]
-    elif node.op in WHILE_OPS:
+    elif node.op in Trait.WHILE:
         slots = [(node.attr(key).func.name, 0, key, None) for key in ("cond", "body")]
     elif node.op in body.functions:
         slots = [(node.op, 0, None, None)]
@@ -157,7 +154,7 @@ def callers(graph: Graph) -> dict[Body, list[Caller]]:
 def only_forwards(function: Body) -> bool:
     """Whether it is one call and nothing more, as the function of a TF2 signature is."""
     ops = [node.op for node in function.nodes.values() if node.op not in ("Identity", "NoOp")]
-    return len(ops) == 1 and ops[0] in CALL_OPS
+    return len(ops) == 1 and ops[0] in Trait.CALL
 
 
 class Forwarded(NamedTuple):
@@ -179,7 +176,7 @@ def forwarding_chain(
     while (body.name is None or only_forwards(body)) and len(chain) < _MAX_CALL_DEPTH:
         sources = [past_identities(body, edge) for edge in results]
         call = body.nodes.get(sources[0].node) if len({e.node for e in sources}) == 1 else None
-        if call is None or call.op not in CALL_OPS or not (found := bindings(body, call)):
+        if call is None or call.op not in Trait.CALL or not (found := bindings(body, call)):
             break
         arguments = body.data(call)
         if given is not None:
@@ -256,7 +253,7 @@ class CallFrame:
         for node in upstream(self.body, names).values():
             yield self, node
             if (
-                node.op in CALL_OPS or node.op in self.body.functions
+                node.op in Trait.CALL or node.op in self.body.functions
             ) and self.depth < _MAX_CALL_DEPTH:
                 for binding in bindings(self.body, node) or ():
                     if not self._is_inside(binding.function):
@@ -265,3 +262,9 @@ class CallFrame:
 
     def _is_inside(self, function: Body) -> bool:
         return self.body is function or bool(self.caller and self.caller._is_inside(function))
+
+
+CALL_OPS = Trait.CALL
+IF_OPS = Trait.IF
+CASE_OPS = Trait.CASE
+WHILE_OPS = Trait.WHILE

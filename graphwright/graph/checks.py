@@ -8,7 +8,8 @@ from graphwright.graph.fault import Fault
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition
-from graphwright.graph.walks import BACK_EDGE_OPS, topological
+from graphwright.graph.traits import Trait
+from graphwright.graph.walks import topological
 
 
 def faults(graph: Graph) -> list[Fault]:
@@ -69,5 +70,5 @@ def _on_a_cycle(body: Body, ordered: Iterable[Node]) -> str:
     while name not in visited:
         visited.add(name)
         inputs = map(producer, stuck[name].inputs)
-        name = next(n for n in inputs if n in stuck and stuck[n].op not in BACK_EDGE_OPS)
+        name = next(n for n in inputs if n in stuck and stuck[n].op not in Trait.BACK_EDGE)
     return name

@@ -9,6 +9,7 @@ from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import sinks
 
 # Signatures and collections that name an op for the loader to run, and are no entry points.
@@ -17,11 +18,6 @@ _TRAIN_SIGNATURE = "__saved_model_train_op"
 _LOADER_SIGNATURES = (INIT_SIGNATURE, _TRAIN_SIGNATURE)
 MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 ASSET_COLLECTION = "saved_model_assets"
-TABLE_INITIALISER_OPS = frozenset(
-    {"InitializeTable", "InitializeTableFromTextFile", "LookupTableImport"}
-    | {"InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2"}
-    | {"InitializeTableFromDataset"}
-)
 
 
 @dataclass(frozen=True)
@@ -119,7 +115,7 @@ def default_interface(graph: Graph, inputs: tuple[str, ...] = ()) -> Interface:
 
 def _is_no_result(body: Body, node: Node) -> bool:
     """An unused input, a branch's unused pivot, BCQ data, or what fills a table."""
-    if node.op in ("Placeholder", "PlaceholderV2") or node.op in TABLE_INITIALISER_OPS:
+    if node.op in Trait.REQUIRED_INPUT or node.op in Trait.FILL_TABLE:
         return True
     if node.op == "Identity" and node.inputs:
         source = body[producer(node.inputs[0])]
@@ -182,3 +178,6 @@ def interface_nodes(graph: Graph, interface: Interface) -> set[str]:
     """The protected nodes, less those that only the object graph needs."""
     names = {*run_nodes(graph, interface), *fed_nodes(graph, interface), *saver_nodes(graph)}
     return {*names, *bcq_constants(graph.main)} & graph.main.nodes.keys()
+
+
+TABLE_INITIALISER_OPS = Trait.FILL_TABLE

@@ -10,10 +10,10 @@ from graphwright.graph.blob import Blob, Piece
 from graphwright.graph.dtypes import DType, dtype_of
 from graphwright.graph.schema import Message, message_class, op_definition, serialise
 from graphwright.graph.tensor import Tensor, decode
+from graphwright.graph.traits import Trait
 from graphwright.graph.wire import LARGE_BYTES
 
 CONTROL = -1
-PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 _KINDS = {"s": "string", "i": "int", "f": "float", "b": "bool", "func": "function", None: "nothing"}
 
 
@@ -231,3 +231,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name!r} {self.inputs}>"
+
+
+PLACEHOLDER_OPS = Trait.PLACEHOLDER

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from graphwright.graph.body import producer
-from graphwright.graph.calls import CALL_OPS
 from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message
+from graphwright.graph.traits import Trait
 
 OBJECT_GRAPH_PART = "object_graph_def"
 ATTRIBUTES = "/.ATTRIBUTES/"
@@ -110,7 +110,7 @@ class Objects:
             trace = self.signatures.get(key)
             for name in tensor_names(signature.outputs.values()):
                 call = main.nodes.get(producer(name))
-                if trace and call and call.op in CALL_OPS and call.attr("f").func.name == trace:
+                if trace and call and call.op in Trait.CALL and call.attr("f").func.name == trace:
                     given = zip(
                         reversed(self.bound(trace)), reversed(main.data(call)), strict=False
                     )

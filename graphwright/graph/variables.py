@@ -11,13 +11,10 @@ from graphwright.graph.dtypes import Array
 from graphwright.graph.model import OWN_NAME, Graph, Model
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects
+from graphwright.graph.traits import Trait
 
-VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})
-RESTORE_OPS = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
-ASSIGN_OPS = frozenset({"Assign", "AssignVariableOp"})
 SAVED_MODEL_CHECKPOINT = "variables/variables"
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
-_TABLE_IMPORT_OPS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def stored_variables(graph: Graph) -> dict[str, Stored]:
     that was saved without `export` has a saver that fills copies, so the object graph counts too.
     """
     main, objects = graph.main, Objects.of(graph)
-    variables = {node.name for node in main if node.op in VARIABLE_OPS}
+    variables = {node.name for node in main if node.op in Trait.VARIABLE}
     keys, nodes = objects.variable_keys(), objects.main_nodes(graph)
     found = {} if graph.saver or objects.paths else {name: Stored(name) for name in variables}
     found |= {nodes[at]: Stored(key) for at, key in keys.items() if at in nodes}
@@ -78,7 +75,7 @@ def restored_state(graph: Graph) -> dict[str, list[Stored]]:
     for scope, node in CallFrame(graph.main).walk(
         [producer(saver.restore_op_name)] if saver else []
     ):
-        if node.op in ASSIGN_OPS or node.op in _TABLE_IMPORT_OPS:
+        if node.op in Trait.ASSIGN or node.op in Trait.IMPORT_TABLE:
             holder, *values = (scope.origin(edge) for edge in scope.body.data(node))
             stored = [value and _restored(*value) for value in values]
             if holder and holder[0].caller is None and stored and all(stored):
@@ -87,7 +84,7 @@ def restored_state(graph: Graph) -> dict[str, list[Stored]]:
 
 
 def _restored(scope: CallFrame, node: Node, port: int) -> Stored | None:
-    if node.op not in RESTORE_OPS:
+    if node.op not in Trait.RESTORE:
         return None
     texts = [_string_at(scope, edge, port) for edge in scope.body.data(node)[1:3]]
     return None if None in texts else Stored(*texts)  # type: ignore[arg-type]
@@ -107,3 +104,8 @@ def _string_at(scope: CallFrame, edge: Edge, index: int) -> str | None:
 def _elements(constant: Node) -> Array:
     """One constant holds the keys of all the variables, and another their slices."""
     return constant.get_tensor().array().reshape(-1)
+
+
+VARIABLE_OPS = Trait.VARIABLE
+RESTORE_OPS = Trait.RESTORE
+ASSIGN_OPS = Trait.ASSIGN

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable
 
 from graphwright.graph.body import Body, producer
 from graphwright.graph.node import Node
-
-BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+from graphwright.graph.traits import Trait
 
 
 def upstream(body: Body, names: Iterable[str], stop: Collection[str] = ()) -> dict[str, Node]:
@@ -58,7 +57,7 @@ def _topological(body: Body) -> list[Node]:
             continue
         needed = {producer(text) for text in node.inputs if text not in done}
         for name in needed:
-            if name in nodes and name not in done and nodes[name].op not in BACK_EDGE_OPS:
+            if name in nodes and name not in done and nodes[name].op not in Trait.BACK_EDGE:
                 waiting.setdefault(name, []).append(node)
                 missing[node.name] = missing.get(node.name, 0) + 1
         ready = [] if node.name in missing else [node]

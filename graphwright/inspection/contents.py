@@ -16,9 +16,9 @@ from graphwright.graph.describe import value_json
 from graphwright.graph.dtypes import dtype_of
 from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, op_definition
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.passes.rewrite import Context
 from graphwright.rewrites.bcq.bundles import SMALL_KINDS, dummies_of, find_bundles
 from graphwright.rewrites.cluster.fusion import IMPLEMENTS
@@ -114,7 +114,7 @@ def contents_of(context: Context, findings: list[FlagFinding]) -> GraphSummary:
         nodes=graph.node_count(),
         functions=len(graph.functions),
         signatures={key: _signature(graph, each) for key, each in entry_points(graph).items()},
-        inputs=[_value(graph, node.name) for node in graph.main if node.op in PLACEHOLDER_OPS],
+        inputs=[_value(graph, node.name) for node in graph.main if node.op in Trait.PLACEHOLDER],
         outputs=[_value(graph, name) for name in context.interface.outputs],
         likely_cuts=list({each.name: each for each in _likely_cuts(context)}.values()),
         training_flags=[
@@ -200,7 +200,7 @@ def _weights(graph: Graph, faults: list[str]) -> WeightTotals:
         bytes_by_dtype=dict(by_dtype.most_common()),
         not_canonical=not_canonical,
         largest=[value for _, value in nlargest(_LARGEST_SHOWN, sizes, key=lambda pair: pair[0])],
-        variables=sum(node.op in VARIABLE_OPS for node in graph.main),
+        variables=sum(node.op in Trait.VARIABLE for node in graph.main),
     )
 
 

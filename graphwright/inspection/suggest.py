@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS, is_pure
+from graphwright.analysis.ops import is_pure
 from graphwright.analysis.training_flags import FlagFinding
 from graphwright.errors import ModelError
 from graphwright.formats.read import MAX_GRAPH_BYTES
@@ -18,8 +18,9 @@ from graphwright.graph.describe import value_json
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Intent, entry_points, run_nodes
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files
+from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_files
 from graphwright.graph.walks import upstream
 from graphwright.passes.convert import signatures_advice
 from graphwright.passes.library import Library
@@ -141,7 +142,7 @@ def _can_freeze_variables(rehearsal: _Rehearsal) -> bool:
 def _reads_a_variable(context: Context) -> bool:
     live = upstream(context.graph.main, run_nodes(context.graph, context.interface))
     library = Library(context.editor)
-    variables = (node for node in live.values() if node.op in VARIABLE_OPS)
+    variables = (node for node in live.values() if node.op in Trait.VARIABLE)
     main = context.graph.main
     uses = (uses_of(library, node, [(main, Edge(node.name))], live) for node in variables)
     return any(obstacle(each, "") is None for each in uses)
@@ -156,9 +157,9 @@ def _can_fold(context: Context) -> bool:
     """An inference batch norm, or an op that reads only constants."""
     body, protected = context.graph.main, context.protected()
     for node in body:
-        if node.op in FUSED_BATCH_NORM_OPS and not node.get_bool("is_training"):
+        if node.op in Trait.FUSED_BATCH_NORM and not node.get_bool("is_training"):
             return True
-        if node.name in protected or node.op in PLACEHOLDER_OPS or not is_pure(node.op):
+        if node.name in protected or node.op in Trait.PLACEHOLDER or not is_pure(node.op):
             continue
         if (data := body.data(node)) and all(body[edge.node].op == "Const" for edge in data):
             return True

@@ -2,8 +2,9 @@
 
 from graphwright.analysis.ops import has_dataflow_control
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, callees_first, callers
+from graphwright.graph.calls import callees_first, callers
 from graphwright.graph.dtypes import dtype_of
+from graphwright.graph.traits import Trait
 from graphwright.passes.library import Library, header_of
 from graphwright.passes.sweep import sweep_function
 
@@ -33,7 +34,7 @@ def drop_unused_arguments(library: Library) -> None:
         if len(kept) == count or not library.is_used_only_by(function, calls):
             continue
         if any(
-            b is not None and (b[n].op not in CALL_OPS or b in with_dataflow) for b, n, _ in calls
+            b is not None and (b[n].op not in Trait.CALL or b in with_dataflow) for b, n, _ in calls
         ):
             continue
         _keep_arguments(library, function, kept)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from graphwright.analysis.ops import BRANCHING_OPS
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
+from graphwright.graph.traits import Trait
 
 
 class Shortcut(NamedTuple):
@@ -65,7 +65,7 @@ def _is_needed(body: Body, name: str, source: Edge, kept: Collection[str]) -> bo
     origin = body.nodes.get(source.node)
     if origin is None or origin.name in kept:
         return False
-    if origin.op in BRANCHING_OPS:  # `^Switch` fires on both branches, so a pivot must stay.
+    if origin.op in Trait.BRANCH:  # `^Switch` fires on both branches, so a pivot must stay.
         return any(f"^{name}" in user.inputs for user in body.consumers(name))
     return _is_ref(body, source) and not body[name].op.startswith("Ref")
 
@@ -90,7 +90,7 @@ def waiting_for(editor: Editor, body: Body, edge: Edge) -> list[Edge]:
     source = body.nodes.get(edge.node)
     if source is None:
         return []
-    if source.op not in BRANCHING_OPS:
+    if source.op not in Trait.BRANCH:
         return [Edge(edge.node, CONTROL)]
     name = body.unique_name(f"{edge.node}/pivot")
     pivot = Node.build(name, "Identity", [body.spell(edge)], {"T": source.attr("T")})

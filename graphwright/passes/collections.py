@@ -7,7 +7,7 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.interface import ASSET_COLLECTION
 from graphwright.graph.model import Graph
 from graphwright.graph.schema import Message, message_class
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 
 # The collections that TensorFlow parses on import, and the message that each item is.
 _VARIABLE_COLLECTIONS = (
@@ -88,4 +88,4 @@ def _holds(main: Body, key: str, kind: str, item: Message) -> bool:
     if key in _CONTEXT_COLLECTIONS or not all(name in main for name in names):
         return False
     is_variable = kind == "bytes_list" and key in _VARIABLE_COLLECTIONS
-    return not (is_variable and names) or main[names[0]].op in VARIABLE_OPS
+    return not (is_variable and names) or main[names[0]].op in Trait.VARIABLE

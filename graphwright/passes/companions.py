@@ -19,11 +19,10 @@ from graphwright.formats.interface_change import (
 from graphwright.formats.warmup import WARMUP_FILE, updated_warmup
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.body import producer
-from graphwright.graph.interface import TABLE_INITIALISER_OPS, entry_points
+from graphwright.graph.interface import entry_points
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS
 from graphwright.graph.schema import Message
-from graphwright.graph.variables import ASSIGN_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 
@@ -70,7 +69,7 @@ def _stand_ins(context: Context, name: str) -> list[str]:
     if producer(name) in after or producer(name) not in before:
         return [name]
     ran = upstream(before, [name]).values()
-    initialisers = ASSIGN_OPS | TABLE_INITIALISER_OPS
+    initialisers = Trait.ASSIGN | Trait.FILL_TABLE
     return sorted(node.name for node in ran if node.op in initialisers and node.name in after)
 
 
@@ -107,14 +106,14 @@ def _key_fates(context: Context, before: Message, after: Message) -> Fates:
 def _node_fates(context: Context, before: Graph) -> Iterator[tuple[tuple[Side, str], Fate]]:
     after, intent = context.graph, context.intent
     renamed = {old.removesuffix(":0"): new for old, new in intent.renamed.items()}
-    inputs = [node.name for node in before.main if node.op in PLACEHOLDER_OPS]
+    inputs = [node.name for node in before.main if node.op in Trait.PLACEHOLDER]
     outputs = triton.served_outputs(context.source)
     for side, names in zip(SIDES, (inputs, outputs), strict=True):
         for name in names:
             new = renamed.get(name.removesuffix(":0"), name)
             old_node, node = before.main.nodes.get(name), after.main.nodes.get(producer(new))
             dims = None
-            if old_node and node and node.op in PLACEHOLDER_OPS and side == "input":
+            if old_node and node and node.op in Trait.PLACEHOLDER and side == "input":
                 dims = after.placeholder_shape(node)
                 dims = None if dims == before.placeholder_shape(old_node) else dims
             if node is None or (side == "input" and name in intent.frozen):

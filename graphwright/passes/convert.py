@@ -6,18 +6,17 @@ from graphwright.formats import triton
 from graphwright.graph.attrs import write_shape
 from graphwright.graph.calls import registered_gradients
 from graphwright.graph.interface import (
-    TABLE_INITIALISER_OPS,
     assets,
     entry_points,
     init_ops,
     tensor_names,
 )
 from graphwright.graph.model import OUTPUT_ARRAYS, OWN_NAME, Graph, MessageKind, Model
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, message_class
+from graphwright.graph.traits import Trait
 from graphwright.graph.variables import (
     SAVED_MODEL_CHECKPOINT,
-    VARIABLE_OPS,
     checkpoint_files,
     restored_state,
 )
@@ -104,7 +103,7 @@ def finish(context: Context, *, is_text: bool) -> None:
 def _to_graphdef(context: Context) -> set[str]:
     graph = context.graph
     needed = upstream(graph.main, [*context.interface.outputs, *init_ops(graph)], context.fed())
-    variable = next((name for name, node in needed.items() if node.op in VARIABLE_OPS), None)
+    variable = next((name for name, node in needed.items() if node.op in Trait.VARIABLE), None)
     if variable and checkpoint_files(context.model):
         raise ModelError(
             f"a GraphDef cannot hold the value of variable {variable!r}; add freeze_variables"
@@ -128,7 +127,7 @@ def _to_saved_model(context: Context) -> set[str]:
     editor, graph = context.editor, context.graph
     needed = upstream(graph.main, context.interface.outputs, context.fed())
     checkpoint = checkpoint_files(context.model)
-    variable = next((name for name, node in needed.items() if node.op in VARIABLE_OPS), None)
+    variable = next((name for name, node in needed.items() if node.op in Trait.VARIABLE), None)
     if variable and not (graph.saver and f"{OWN_NAME}.index" in checkpoint):
         remedy = "add freeze_variables" if checkpoint else "its checkpoint is missing"
         raise ModelError(f"a SavedModel could not restore variable {variable!r}; {remedy}")
@@ -151,7 +150,7 @@ def _signature(context: Context, needed: dict[str, Node]) -> Message:
     part = message_class("MetaGraphDef")()
     signature = part.signature_def["serving_default"]
     signature.method_name = "tensorflow/serving/predict"
-    required = PLACEHOLDER_OPS - {"PlaceholderWithDefault"}
+    required = Trait.REQUIRED_INPUT
     inputs = [*interface.inputs, *(name for name, node in needed.items() if node.op in required)]
     for infos, names in ((signature.inputs, inputs), (signature.outputs, interface.outputs)):
         for name in names:
@@ -170,7 +169,7 @@ def _signature(context: Context, needed: dict[str, Node]) -> Message:
 
 def _add_main_op(context: Context) -> None:
     graph, editor = context.graph, context.editor
-    tables = [f"^{node.name}" for node in graph.main if node.op in TABLE_INITIALISER_OPS]
+    tables = [f"^{node.name}" for node in graph.main if node.op in Trait.FILL_TABLE]
     if tables and not init_ops(graph):
         reason = "A SavedModel's loader fills the tables by running one op."
         node = Node.build(graph.main.unique_name("init_all_tables"), "NoOp", tables)

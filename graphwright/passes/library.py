@@ -4,18 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from graphwright.analysis.ops import (
-    FLOW_OPS,
-    VARIABLE_READ_OPS,
     is_pure,
     is_random,
     writes_variable,
 )
 from graphwright.graph.body import Body
 from graphwright.graph.calls import (
-    CALL_OPS,
-    CASE_OPS,
-    IF_OPS,
-    WHILE_OPS,
     Binding,
     Caller,
     called,
@@ -27,8 +21,7 @@ from graphwright.graph.calls import (
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, message_class, serialise
-
-_CALLING_OPS = CALL_OPS | IF_OPS | CASE_OPS | WHILE_OPS
+from graphwright.graph.traits import Trait
 
 
 def header_of(function: Body) -> Message:
@@ -56,9 +49,9 @@ class Library:
     def has_effect(self, body: Body, node: Node) -> bool:
         """Whether running the node may matter even if nothing reads its outputs."""
         op = node.op
-        if op in _CALLING_OPS or op in body.functions:
+        if op in Trait.CALL or op in Trait.CONDITIONAL or op in Trait.WHILE or op in body.functions:
             return any(f in self._effectful or f not in body.functions for f in called(body, node))
-        harmless = is_pure(op) or op in FLOW_OPS or op in VARIABLE_READ_OPS or is_random(op)
+        harmless = is_pure(op) or op in Trait.FLOW or op in Trait.READ or is_random(op)
         return writes_variable(op) or not harmless
 
     def count_uses(self, body: Body, nodes: Iterable[Node], times: int = 1) -> None:

@@ -16,22 +16,12 @@ from itertools import combinations
 import numpy as np
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import (
-    ADD_OPS,
-    BATCH_MATMUL_OPS,
-    COMMUTATIVE_OPS,
-    DIVIDE_OPS,
-    FUSED_BATCH_NORM_OPS,
-)
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.passes.terms import Constant, Either, Input, Literal, Op, Term, op
 
-_SUM_OPS = ADD_OPS | {"BiasAdd", "Sub"}
-_PRODUCT_OPS = DIVIDE_OPS | {"Mul"}
-_VERSIONS = {name: each for each in (BATCH_MATMUL_OPS, FUSED_BATCH_NORM_OPS) for name in each}
-_UNORDERED_OPS = COMMUTATIVE_OPS | {"Maximum", "Minimum"}
-_TRANSPARENT_OPS = frozenset({"Identity", "Snapshot"})
+_VERSIONS = {name: each for each in (Trait.BATCH_MATMUL, Trait.FUSED_BATCH_NORM) for name in each}
 # People write 1/sqrt(2) to five or six digits, and half precision keeps fewer.
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
 _TOLERANCE = 1e-5
@@ -79,7 +69,7 @@ class Found:
 
 def matches(facts: Facts, term: Term, root: Node, **given: Edge) -> Iterator[Found]:
     """Each way in which the term gives this node's first output. `given` fixes some Inputs."""
-    if root.op in _TRANSPARENT_OPS and not (isinstance(term, Op) and term.op == root.op):
+    if root.op in Trait.COPY and not (isinstance(term, Op) and term.op == root.op):
         return iter(())
     return _match(term, Edge(root.name), Found(facts, root, given))
 
@@ -94,9 +84,9 @@ def root_ops(term: Term) -> frozenset[str]:
 
 
 def _family(name: str) -> frozenset[str]:
-    if name in _SUM_OPS and name != "BiasAdd":
-        return _SUM_OPS
-    return _PRODUCT_OPS if name in _PRODUCT_OPS else _VERSIONS.get(name, frozenset({name}))
+    if name in Trait.SHIFT and name != "BiasAdd":
+        return Trait.SHIFT
+    return Trait.SCALE if name in Trait.SCALE else _VERSIONS.get(name, frozenset({name}))
 
 
 def _spellings(term: Op) -> list[Op]:
@@ -148,7 +138,7 @@ def _is_close(value: Array, wanted: Array) -> bool:
 def _chain(facts: Facts, edge: Edge) -> list[Edge]:
     """A tensor, and the same value before each Identity that it came through."""
     chain, body = [edge], facts.body
-    while (node := body.nodes.get(chain[-1].node)) and node.op in _TRANSPARENT_OPS:
+    while (node := body.nodes.get(chain[-1].node)) and node.op in Trait.COPY:
         if node.name in facts.fed or not (data := body.data(node)):
             break
         chain.append(data[0])
@@ -173,7 +163,7 @@ def _match_input(term: Input, edge: Edge, found: Found) -> Iterator[Found]:
 
 def _match_op(term: Op, edge: Edge, found: Found) -> Iterator[Found]:
     body = found.facts.body
-    chain = [edge] if term.op in _TRANSPARENT_OPS else _chain(found.facts, edge)
+    chain = [edge] if term.op in Trait.COPY else _chain(found.facts, edge)
     node = body.nodes.get(chain[-1].node)
     if node is None or chain[-1].port or node.name in found.facts.fed:
         return
@@ -211,25 +201,25 @@ def _has_attrs(node: Node, attrs: Mapping[str, object]) -> bool:
 def _arrangements(term: Op, node: Node, facts: Facts) -> Iterator[Sequence[Term]]:
     """The terms that the node's inputs could be."""
     family = _family(term.op)
-    if family not in (_SUM_OPS, _PRODUCT_OPS) or term.attrs:
-        if family not in (_SUM_OPS, _PRODUCT_OPS) or term.op == node.op:
+    if family not in (Trait.SHIFT, Trait.SCALE) or term.attrs:
+        if family not in (Trait.SHIFT, Trait.SCALE) or term.op == node.op:
             yield term.operands
-        if term.op in _UNORDERED_OPS:
+        if term.op in Trait.COMMUTE or term.op in ("Maximum", "Minimum"):
             yield term.operands[::-1]
         return
     if node.op == "BiasAdd" and node.get_string("data_format").startswith("NC"):
         return
     dtype = facts.dtype(Edge(node.name))
-    if dtype is None or dtype.kind == "string" or (dtype.kind == "int" and node.op in DIVIDE_OPS):
+    if dtype is None or dtype.kind == "string" or (dtype.kind == "int" and node.op in Trait.DIVIDE):
         if term.op == node.op:  # Neither commutes, nor has an inverse.
             yield term.operands
         return
-    join = operator.add if family is _SUM_OPS else operator.mul
+    join = operator.add if family is Trait.SHIFT else operator.mul
     parts = _parts(replace(term, name=None), family)
     for count in reversed(range(1, len(parts))):
         for chosen in combinations(range(len(parts)), count):
             right = [part for at, part in enumerate(parts) if at not in chosen]
-            if node.op == "Sub" or node.op in DIVIDE_OPS:
+            if node.op == "Sub" or node.op in Trait.DIVIDE:
                 right = [_inverse(part, family) for part in right]
             yield reduce(join, (parts[at] for at in chosen)), reduce(join, right)
 
@@ -239,12 +229,12 @@ def _parts(term: Term, family: frozenset[str]) -> list[Term]:
     if not isinstance(term, Op) or _family(term.op) is not family or term.name or term.attrs:
         return [term]
     left, right = (_parts(operand, family) for operand in term.operands)
-    inverts = term.op == "Sub" or term.op in DIVIDE_OPS
+    inverts = term.op == "Sub" or term.op in Trait.DIVIDE
     return left + [_inverse(part, family) if inverts else part for part in right]
 
 
 def _inverse(term: Term, family: frozenset[str]) -> Term:
-    name = "Neg" if family is _SUM_OPS else "Reciprocal"
+    name = "Neg" if family is Trait.SHIFT else "Reciprocal"
     if isinstance(term, Literal):
         with np.errstate(divide="ignore"):
             return Literal(-term.value if name == "Neg" else np.divide(1.0, term.value))

@@ -7,17 +7,16 @@ from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import GRADIENT_TYPE, gradient_type, reachable_functions
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import TABLE_INITIALISER_OPS, saver_nodes
+from graphwright.graph.interface import saver_nodes
 from graphwright.graph.model import GRADIENTS_PART, Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
+from graphwright.graph.node import Node
 from graphwright.graph.objects import OBJECT_GRAPH_PART, shared_name
 from graphwright.graph.schema import message_class, op_definition
-from graphwright.graph.variables import ASSIGN_OPS, RESTORE_OPS, VARIABLE_OPS, checkpoint_files
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_files
 from graphwright.graph.walks import downstream, upstream
 from graphwright.passes.collections import named_nodes, variable_definitions
 from graphwright.passes.library import Library
-
-_NOT_INITIAL_OPS = PLACEHOLDER_OPS | RESTORE_OPS
 
 
 def sweep_main(editor: Editor, roots: Iterable[str], reason: str) -> None:
@@ -38,7 +37,7 @@ def sweep_main(editor: Editor, roots: Iterable[str], reason: str) -> None:
         )
     for group in groups:
         members = [main[producer(text)] for text in group.inputs]
-        if all(node.op in ASSIGN_OPS | TABLE_INITIALISER_OPS for node in members):
+        if all(node.op in Trait.ASSIGN | Trait.FILL_TABLE for node in members):
             kept = [edge for edge in main.edges(group) if edge.node in needed]
             if kept and group.name not in restored:
                 editor.set_inputs(main, group.name, kept, "It runs the initialisers that remain.")
@@ -59,14 +58,13 @@ def _initialisers(graph: Graph) -> Iterator[tuple[str, list[str]]]:
     tables: dict[str, list[str]] = {}
     later: dict[str, Node] | None = None
     for node in main:
-        if node.op in VARIABLE_OPS and node.name in described:
+        if node.op in Trait.VARIABLE and node.name in described:
             yield node.name, named_nodes(described[node.name])
-        elif node.op in VARIABLE_OPS:
+        elif node.op in Trait.VARIABLE:
             if later is None:
-                later = downstream(
-                    main, [each.name for each in main if each.op in _NOT_INITIAL_OPS]
-                )
-            users = (user for user in main.consumers(node.name) if user.op in ASSIGN_OPS)
+                given = Trait.PLACEHOLDER | Trait.RESTORE
+                later = downstream(main, [each.name for each in main if each.op in given])
+            users = (user for user in main.consumers(node.name) if user.op in Trait.ASSIGN)
             yield node.name, [user.name for user in users if user.name not in later][:1]
         elif "HashTable" in node.op:
             # Tables with one shared name are one table.
@@ -82,7 +80,7 @@ def _table_fillers(graph: Graph, table: str) -> Iterator[str]:
         if user.op == "Identity":
             users += graph.main.consumers(user.name)
         elif user.name not in saver_nodes(graph) and any(
-            node.op in TABLE_INITIALISER_OPS for _, node in with_functions(graph, [user])
+            node.op in Trait.FILL_TABLE for _, node in with_functions(graph, [user])
         ):
             yield user.name
 
@@ -96,7 +94,7 @@ def drop_unused_checkpoint(editor: Editor) -> None:
     keys = checkpoint_keys(model)
     for graph in model.graphs:
         # With no saver, a variable is restored by its name. The oldest format lists no names.
-        variables = {node.name for node in graph.main if node.op in VARIABLE_OPS}
+        variables = {node.name for node in graph.main if node.op in Trait.VARIABLE}
         if variables & set(keys or variables):
             return
     for key in files:

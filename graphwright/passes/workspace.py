@@ -11,7 +11,8 @@ from graphwright.analysis.values import SMALL
 from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Interface, fed_nodes, protected_nodes, signature_tensors
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,6 @@ class Workspace:
             node = body.nodes.get(name := pending.pop())
             if node is None or body.consumer_count(name) or name in self.protected or name in kept:
                 continue
-            if name in pure or (is_pure(node.op) and node.op not in PLACEHOLDER_OPS):
+            if name in pure or (is_pure(node.op) and node.op not in Trait.PLACEHOLDER):
                 self.editor.remove(body, [name], reason)
                 pending += map(producer, node.inputs)

@@ -3,23 +3,17 @@
 from collections.abc import Collection
 from typing import ClassVar
 
-from graphwright.analysis.ops import FLOW_OPS, MERGE_OPS, SWITCH_OPS, VARIABLE_READ_OPS
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import called, callees_first, past_identities
 from graphwright.graph.editor import Editor
-from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream, topological
 from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.library import Library
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sweep import sweep_library, uncalled_functions
 from graphwright.passes.workspace import Workspace
-
-# These return their first input, after looking at it.
-_WATCHING_OPS = frozenset(
-    {"CheckNumerics", "CheckNumericsV2", "Print"}
-    | {"DebugIdentity", "DebugIdentityV2", "DebugIdentityV3"}
-)
 
 
 class Clean(Rewrite):
@@ -47,7 +41,7 @@ class Clean(Rewrite):
         graph, editor = context.graph, context.editor
         uncalled = uncalled_functions(graph)
         silent = ["Assert"] * self.asserts + ["PrintV2"] * self.debug
-        watching = _WATCHING_OPS if self.debug else frozenset()
+        watching = Trait.WATCH if self.debug else frozenset()
         library = _Disregarding(editor, {*silent, *watching})
         works = [Workspace(editor, function) for function in callees_first(graph)]
         cleaned: set[str | None] = set()
@@ -97,7 +91,7 @@ def _remove_idle(work: Workspace, library: Library, seeds: list[str], silent: li
     needed = _needed(work, library, silent)
     while True:
         doomed = _around(body, [name for name in seeds if name not in needed], needed)
-        merges = [name for name in doomed if body[name].op in MERGE_OPS]
+        merges = [name for name in doomed if body[name].op in Trait.MERGE]
         if not (real := [name for name in merges if not _is_idle_guard(body, name, doomed)]):
             break
         needed |= _data_upstream(body, real)
@@ -130,12 +124,12 @@ def _remove_idle(work: Workspace, library: Library, seeds: list[str], silent: li
 def _needed(work: Workspace, library: Library, silent: list[str]) -> set[str]:
     """The nodes that matter for themselves, and those that give them values."""
     body = work.body
-    loop_ops = FLOW_OPS - SWITCH_OPS - MERGE_OPS
+    loop_ops = Trait.FLOW - Trait.SWITCH - Trait.MERGE
     roots = [edge.node for edge in body.results()]
     roots += (
         node.name
         for node in body
-        if node.op in PLACEHOLDER_OPS | loop_ops
+        if node.op in Trait.PLACEHOLDER | loop_ops
         or library.has_effect(body, node)
         or (node.name in work.protected and node.op not in silent)
     )
@@ -175,12 +169,12 @@ def _is_idle_guard(body: Body, merge: str, doomed: set[str]) -> bool:
     """Whether it ends a conditional on `Switch(p, p)` of which nothing is left."""
     for edge in body.data(body[merge]):
         node = body[past_identities(body, edge).node]
-        if node.op not in SWITCH_OPS or node.name not in doomed:
+        if node.op not in Trait.SWITCH or node.name not in doomed:
             return False
         predicate = producer(node.inputs[1])
         copies = [user.name for user in body.readers(predicate) if user.op == "Identity"]
         users = (user for name in (predicate, *copies) for user in body.readers(name))
-        if any(user.op in SWITCH_OPS and user.name not in doomed for user in users):
+        if any(user.op in Trait.SWITCH and user.name not in doomed for user in users):
             return False
     return True
 
@@ -190,8 +184,8 @@ def _ordering(work: Workspace, library: Library, doomed: set[str]) -> Collection
     body = work.body
     left = [node for node in body if node.name not in doomed and node.inputs]
     effects = [node.name for node in left if library.has_effect(body, node)]
-    reads = [node.name for node in left if effects and node.op in VARIABLE_READ_OPS]
-    return downstream(body, [*effects, *reads, *(n.name for n in left if n.op in FLOW_OPS)])
+    reads = [node.name for node in left if effects and node.op in Trait.READ]
+    return downstream(body, [*effects, *reads, *(n.name for n in left if n.op in Trait.FLOW)])
 
 
 def _frontier(body: Body, name: str, doomed: set[str]) -> list[Edge]:

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from pydantic import PositiveInt
 
-from graphwright.analysis.ops import PASSING_OPS
 from graphwright.graph.bcq import bcq_tensors
 from graphwright.graph.body import Body
 from graphwright.graph.calls import bindings
@@ -16,7 +15,7 @@ from graphwright.graph.narrowing import MIN_ELEMENTS, Narrow, Narrowed, narrowed
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import op_definition
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context, Rewrite
 
@@ -46,7 +45,7 @@ class Compress(Rewrite):
     def apply(self, context: Context) -> None:
         editor, main = context.editor, context.graph.main
         needed = upstream(main, run_nodes(context.graph, context.interface))
-        if variable := next((n for n in needed.values() if n.op in VARIABLE_OPS), None):
+        if variable := next((n for n in needed.values() if n.op in Trait.VARIABLE), None):
             reason = "Variables are not compressed. Put `freeze_variables` before `compress`."
             editor.decline(main, variable.name, reason)
         for body in context.graph.bodies():
@@ -84,7 +83,7 @@ def _users(body: Body, edge: Edge, depth: int = 0) -> Iterator[tuple[Node, int]]
     """The nodes that compute with a value, in called functions too, and at which input."""
     for user in body.readers(edge.node) if depth < 50 else ():
         for position in (at for at, each in enumerate(body.data(user)) if each.node == edge.node):
-            if user.op in PASSING_OPS:
+            if user.op in Trait.PASS:
                 yield from _users(body, Edge(user.name), depth + 1)
             elif callees := bindings(body, user):
                 for each in callees:

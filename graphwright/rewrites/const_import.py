@@ -10,8 +10,9 @@ from graphwright.graph.blob import Blob
 from graphwright.graph.body import Body
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph, Model
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
+from graphwright.graph.node import Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.rewrite import Context, Rewrite
 
 # Protobuf's limit is 2 GiB. The last MiB is left for what `_file_bytes` does not count.
@@ -125,7 +126,7 @@ def _moco_problems(graph: Graph, body: Body, node: Node) -> Iterator[str]:
         "NCHW",
     ):
         yield f"data_format {layout}"
-    if node.op in PLACEHOLDER_OPS:
+    if node.op in Trait.PLACEHOLDER:
         dims = graph.placeholder_shape(node)
     elif node.op == "Const" and not _is_template(body, node):
         dims = _decoded(body, node).shape

@@ -7,12 +7,12 @@ from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, FunctionName, Shape, dims_of, write_attrs
 from graphwright.graph.body import Body
 from graphwright.graph.builder import Builder
-from graphwright.graph.calls import CALL_OPS, forwarding_chain
+from graphwright.graph.calls import forwarding_chain
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import OutsideCall
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.outline import Outliner, set_results
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological, upstream
 from graphwright.passes.library import Library
 
@@ -107,12 +107,12 @@ def _outline(
     needed = upstream(main, (edge.node for edge in outputs), {*fed, *objects})
     nodes = [node for node in topological(main) if node.name in needed and node.name not in fed]
     # A function that only forwards can be seen to repeat another, so it holds no constant either.
-    forwards = all(n.name in objects or n.op in {*CALL_OPS, "Const"} for n in nodes)
+    forwards = all(n.name in objects or n.op in {*Trait.CALL, "Const"} for n in nodes)
     constants = {n.name for n in nodes if _is_constant(n) and (n.payload or forwards)}
     bound = [node.name for node in nodes if node.name in objects or node.name in constants]
     nodes = [node for node in nodes if node.name not in bound]
     for node in nodes:
-        if node.op in VARIABLE_OPS or node.op == "Placeholder" or "HashTable" in node.op:
+        if node.op in Trait.VARIABLE or node.op == "Placeholder" or "HashTable" in node.op:
             raise ModelError(f"it needs the {node.op} {node.name!r}, which the object graph lacks")
     name = trace
     while name in main.functions:

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from graphwright.graph.body import Body, producer
-from graphwright.graph.walks import BACK_EDGE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.rewrites.cluster.fusion import Fusion
 
 Unit = Fusion | str
@@ -28,7 +28,7 @@ def contract(body: Body, fusions: Iterable[Fusion]) -> Contraction:
     sorter = TopologicalSorter[Unit](dict.fromkeys(users, ()))
     for name, unit in owner.items():
         for source in map(producer, body[name].inputs):
-            if owner.get(source, unit) != unit and body[source].op not in BACK_EDGE_OPS:
+            if owner.get(source, unit) != unit and body[source].op not in Trait.BACK_EDGE:
                 users[owner[source]].append(unit)
                 sorter.add(unit, owner[source])
     with suppress(CycleError):

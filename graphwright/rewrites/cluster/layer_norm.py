@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS, is_pure
+from graphwright.analysis.ops import is_pure
 from graphwright.graph.attrs import Dims
 from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import DType
-from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.outline import new_function, set_results
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.matcher import Found, matches, root_ops
 from graphwright.passes.terms import Constant, Input, Op, Term, either, op
@@ -35,7 +35,7 @@ class LayerNorm(Planner):
 
     def plan(self, site: Site) -> Iterator[Fusion | Refusal]:
         ops = {node.op for node in site.body.nodes.values()}
-        if "Mean" not in ops and ops.isdisjoint(FUSED_BATCH_NORM_OPS):
+        if "Mean" not in ops and ops.isdisjoint(Trait.FUSED_BATCH_NORM):
             return
         pattern, taken = _pattern(site.facts), set[str]()
         roots = root_ops(pattern)
@@ -103,7 +103,7 @@ def _is_parameter(facts: Facts, edge: Edge) -> bool:
         body, node = facts.body, facts.body.nodes.get(edge.node)
         while node and node.op in ("Identity", "Cast"):
             node = body.nodes.get(body.data(node)[0].node)
-        is_variable = node is not None and node.op in (*VARIABLE_OPS, "ReadVariableOp")
+        is_variable = node is not None and node.op in (*Trait.VARIABLE, "ReadVariableOp")
         if node and not is_variable:
             return False
         # What is left is a variable, or a function's argument.
@@ -179,7 +179,7 @@ def _with_feeders(site: Site, found: Found, inputs: set[str]) -> dict[str, Node]
             if node is None or name in members or name in inputs or name in site.protected:
                 continue
             is_private = all(user.name in members for user in body.consumers(name))
-            is_plain = is_pure(node.op) and node.op not in PLACEHOLDER_OPS
+            is_plain = is_pure(node.op) and node.op not in Trait.PLACEHOLDER
             if is_private and is_plain and name not in body.returned():
                 members[name] = node
                 pending.append(node)

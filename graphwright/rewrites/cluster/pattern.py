@@ -8,9 +8,10 @@ from graphwright.errors import ModelError
 from graphwright.graph.bcq import is_bcq_constant
 from graphwright.graph.body import Body
 from graphwright.graph.dtypes import RESOURCE
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.outline import Outliner, set_results
 from graphwright.graph.schema import op_definition
+from graphwright.graph.traits import Trait
 from graphwright.rewrites.cluster.fusion import Definition, Fusion, Planner, Refusal, UnfitError
 from graphwright.rewrites.cluster.site import Site
 
@@ -113,7 +114,7 @@ def _members(site: Site, match: Match) -> dict[str, Node]:
 
 def _stays_outside(node: Node) -> bool:
     """An input, BCQ data, a variable's value, or a resource, which is found by its name."""
-    if node.op in PLACEHOLDER_OPS or node.op == "ReadVariableOp" or is_bcq_constant(node):
+    if node.op in Trait.PLACEHOLDER or node.op == "ReadVariableOp" or is_bcq_constant(node):
         return True
     definition = op_definition(node.op)
     return definition is not None and any(attr.name == "shared_name" for attr in definition.attr)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphwright.analysis.gates import Flow
-from graphwright.analysis.ops import FLOW_OPS, MERGE_OPS, is_pure, writes_variable
-from graphwright.graph.interface import TABLE_INITIALISER_OPS
+from graphwright.analysis.ops import is_pure, writes_variable
 from graphwright.graph.schema import op_definition
-from graphwright.graph.walks import BACK_EDGE_OPS, upstream
+from graphwright.graph.traits import Trait
+from graphwright.graph.walks import upstream
 from graphwright.passes.rules import Rule
 from graphwright.rewrites.cluster.contraction import Unit, contract
 from graphwright.rewrites.cluster.fused_rules import plan_rule
@@ -95,7 +95,7 @@ class Resolver:
         for name, node in fusion.members.items():
             if is_pure(node.op) or (definition := op_definition(node.op)) is None:
                 continue
-            if writes_variable(node.op) or node.op in TABLE_INITIALISER_OPS:
+            if writes_variable(node.op) or node.op in Trait.FILL_TABLE:
                 raise UnfitError(f"Its member {name!r} writes a variable or a table.")
             if any(argument.is_ref for argument in definition.input_arg):
                 raise UnfitError(f"Its member {name!r} takes a reference, which no call can pass.")
@@ -105,18 +105,18 @@ class Resolver:
     @cached_property
     def _flow(self) -> Flow | None:
         body = self.site.body
-        return Flow(body) if any(node.op in FLOW_OPS for node in body.nodes.values()) else None
+        return Flow(body) if any(node.op in Trait.FLOW for node in body.nodes.values()) else None
 
     def _check_flow(self, fusion: Fusion) -> None:
         if (flow := self._flow) is None:
             return
         body, members = self.site.body, fusion.members
         leaving, running = self.site.uses_outside(members), flow.of_all(fusion.edges())
-        merges = (node for node in members.values() if node.op in MERGE_OPS)
+        merges = (node for node in members.values() if node.op in Trait.MERGE)
         crossing = [
             *(edge for node in merges for edge in body.data(node) if edge.node not in members),
             *(edge for edge in fusion.edges() if flow.of(edge).frames != running.frames),
-            *(e for e in leaving if flow.of(e) != running or body[e.node].op in BACK_EDGE_OPS),
+            *(e for e in leaving if flow.of(e) != running or body[e.node].op in Trait.BACK_EDGE),
         ]
         if crossing:
             raise UnfitError(f"It holds only part of a branch or loop, at {str(crossing[0])!r}.")

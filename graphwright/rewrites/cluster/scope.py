@@ -7,13 +7,12 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from graphwright.analysis.ops import ENTER_OPS, MERGE_OPS, SWITCH_OPS
 from graphwright.errors import ModelError, did_you_mean
 from graphwright.graph.body import Body, producer
 from graphwright.graph.model import Model
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.rewrites.cluster.fusion import IMPLEMENTS
 from graphwright.rewrites.cluster.pattern import Match, Pattern
 
@@ -88,9 +87,9 @@ def _matcher(glob: str) -> Callable[[str], bool]:
 
 def _computation(nodes: list[Node]) -> list[str]:
     """Less what belongs to its variables, and the gates of a branch or loop around it."""
-    variables = {node.name for node in nodes if node.op in VARIABLE_OPS}
-    has_own_flow = any(node.op in MERGE_OPS for node in nodes)
-    gates = frozenset() if has_own_flow else SWITCH_OPS | ENTER_OPS
+    variables = {node.name for node in nodes if node.op in Trait.VARIABLE}
+    has_own_flow = any(node.op in Trait.MERGE for node in nodes)
+    gates = frozenset() if has_own_flow else Trait.SWITCH | Trait.ENTER
     return [
         node.name
         for node in nodes

@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from graphwright.analysis.ops import ENTER_OPS, SWITCH_OPS, is_pure
+from graphwright.analysis.ops import is_pure
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.graph.attrs import Shape
 from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph
-from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.rewrites.cluster.fusion import Fusion, Weight
 from graphwright.rewrites.cluster.resolver import Resolution
 from graphwright.rewrites.cluster.site import Site
@@ -142,8 +143,8 @@ class Splice:
 
 
 def _idle(node: Node) -> bool:
-    passes_on = node.op in ENTER_OPS or node.op in SWITCH_OPS
-    return passes_on or (is_pure(node.op) and node.op not in PLACEHOLDER_OPS)
+    passes_on = node.op in Trait.ENTER or node.op in Trait.SWITCH
+    return passes_on or (is_pure(node.op) and node.op not in Trait.PLACEHOLDER)
 
 
 def _recorded_shapes(graph: Graph, body: Body, fusion: Fusion) -> list[Shape] | None:

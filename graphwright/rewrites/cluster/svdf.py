@@ -9,8 +9,9 @@ from typing import ClassVar
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
 from graphwright.graph.dtypes import Array
-from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.rewrites.cluster.constants import Assembled, Constants
 from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError, Weight
@@ -21,7 +22,6 @@ from graphwright.rewrites.cluster.svdf_function import SVDF, SvdfKind
 
 _FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"
 _WEIGHT_NAME = re.compile(rf"(?:(.*)/)?(?:{_FEATURE}|{_TIME}|{_BIAS})(?:/|$)")
-_INERT_OPS = PLACEHOLDER_OPS | {"Const", "Identity", "NoOp"}
 
 
 class Svdf(Planner):
@@ -80,7 +80,8 @@ def _strays(body: Body, cells: list[Cell], expected: dict[str, str]) -> dict[str
     needed = upstream(body, (name for cell in cells for name in cell.members))
     strays: dict[str, Node] = {}
     for node in body:
-        if not (node.name in needed or node.op in _INERT_OPS or _WEIGHT_NAME.match(node.name)):
+        is_inert = node.op in Trait.PLACEHOLDER or node.op in ("Const", "Identity", "NoOp")
+        if not (node.name in needed or is_inert or _WEIGHT_NAME.match(node.name)):
             innermost = next((s for s in reversed(scopes_of(node.name)) if s in expected), None)
             if innermost and not node.op.startswith(SVDF):
                 strays.setdefault(innermost, node)
@@ -174,7 +175,7 @@ class _Builder:
         body, chain = self._site.body, []
         while node := body.nodes.get(state.node):
             chain.append(node)
-            is_input = node.op in PLACEHOLDER_OPS or node.name in self._site.fed
+            is_input = node.op in Trait.PLACEHOLDER or node.name in self._site.fed
             if is_input and body.header is None and self._site.ports(node.name) == range(1):
                 return chain
             if node.op != "Identity":

@@ -12,8 +12,8 @@ from collections.abc import Collection
 from itertools import takewhile
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import ADD_OPS
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.matcher import Found, matches
 from graphwright.passes.terms import Input, either, op
@@ -26,8 +26,6 @@ _PRODUCT = op.BatchMatMul(_MEMORY, Input("time")).named("product")
 _SPLIT = op.Reshape(_PRODUCT, Input("dims")).named("split")
 # Only the spine is a pattern. The rest is walked by hand, to say where a near miss differs.
 _SPINE = op.Sum(either(_SPLIT, _PRODUCT), Input("rank_axis"))
-_BIAS_OPS = ADD_OPS | {"BiasAdd"}
-_ACTIVATION_OPS = ("Relu", "Relu6", "Tanh")
 
 
 def spine(facts: Facts, node: Node) -> Found | None:
@@ -132,11 +130,12 @@ class Cell:
         if ranks:
             permutation = upstream(self._body, [self._operands(last, 2)[1].node], [total.name])
             self.members |= {n: node for n, node in permutation.items() if node.op != "Const"}
-        if (add := self._reader(last, _BIAS_OPS)) and self._is_in_scope(add):
+        if (add := self._reader(last, Trait.SHIFT - {"Sub"})) and self._is_in_scope(add):
             self.members[add.name], last = add, add
             self.bias = self._weights(self._operands(add, 2)[1], "bias")
             _require(self.bias.array.shape == (self.units,), add, f"should add {self.units} values")
-        if (activation := self._reader(last, _ACTIVATION_OPS)) and self._is_in_scope(activation):
+        activation = self._reader(last, ("Relu", "Relu6", "Tanh"))
+        if activation and self._is_in_scope(activation):
             self.members[activation.name], last = activation, activation
             self.activation = activation.op
         return Edge(last.name)

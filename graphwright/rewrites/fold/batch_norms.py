@@ -10,22 +10,20 @@ import numpy as np
 
 from graphwright.analysis.batch_statistics import is_layer_norm
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS, uses_batch_statistics
+from graphwright.analysis.ops import uses_batch_statistics
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.matcher import matches
 from graphwright.passes.terms import Constant, Input, either, op
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.fold.steps import (
-    BATCH_NORM_OPS,
-    SCALING_OPS,
-    SHIFTING_OPS,
     Step,
     followers,
+    scales,
     steps_of,
 )
 from graphwright.rewrites.fold.weights import (
@@ -65,8 +63,8 @@ def fold_batch_norms(work: Workspace, facts: Facts) -> dict[str, str]:
 
 
 def _is_worth_folding(nodes: list[Node]) -> bool:
-    shifts = sum(node.op in SHIFTING_OPS for node in nodes)
-    return shifts > 1 or any(node.op in SCALING_OPS for node in nodes)
+    shifts = sum(node.op in Trait.SHIFT for node in nodes)
+    return shifts > 1 or any(map(scales, nodes))
 
 
 def _trimmed(work: Workspace, steps: list[Step]) -> list[Step]:
@@ -143,7 +141,7 @@ def _batch_norms(work: Workspace, facts: Facts) -> Iterator[tuple[Node, str | No
         if node is None:
             dims = recorded_shape(facts.graph, body, edge)
             return _ARGUMENTS if dims is None or len(dims) == 1 else None
-        return _VARIABLES if node.op in VARIABLE_OPS or node.op == "ReadVariableOp" else None
+        return _VARIABLES if node.op in Trait.VARIABLE or node.op == "ReadVariableOp" else None
 
     def is_vector(value: Array) -> bool:
         return value.size > 1 and value.size in value.shape
@@ -154,16 +152,16 @@ def _batch_norms(work: Workspace, facts: Facts) -> Iterator[tuple[Node, str | No
         Input("variance", lambda edge: bool(why_variable(edge))) + Constant("epsilon")
     )
     for node in body:
-        if node.op in FUSED_BATCH_NORM_OPS and is_layer_norm(body, node):
+        if node.op in Trait.FUSED_BATCH_NORM and is_layer_norm(body, node):
             continue
         if uses_batch_statistics(body, node):
             yield node, "it is in training mode, and uses the batch's own statistics"
-        elif node.op in BATCH_NORM_OPS:
+        elif node.op in Trait.BATCH_NORM:
             unknown = [edge for edge in body.data(node)[1:] if facts.value(edge) is None]
             yield node, (why_variable(unknown[0]) or _COMPUTED) if unknown else None
         elif node.op == "Rsqrt" and (found := next(matches(facts, of_variable, node), None)):
             yield node, why_variable(found["variance"])
-        elif node.op in SHIFTING_OPS and any(
+        elif node.op in Trait.SHIFT and any(
             each.value("scale").shape == each.value("shift").shape
             for each in matches(facts, unfused, node)
         ):

@@ -3,9 +3,10 @@
 from functools import cached_property
 
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, bindings, called, callees_first, only_forwards
+from graphwright.graph.calls import bindings, called, callees_first, only_forwards
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Node
+from graphwright.graph.traits import Trait
 from graphwright.passes.inline import can_inline, inline
 from graphwright.passes.library import Library
 from graphwright.passes.sweep import sweep_library, uncalled_functions
@@ -33,7 +34,7 @@ class Inliner:
     def inline_calls(self, work: Workspace) -> dict[str, str | None]:
         """Returns, for each call, why it stays, or None where it was inlined."""
         body = work.body
-        calls = [node for node in body if node.op in CALL_OPS and node.name not in work.opaque]
+        calls = [node for node in body if node.op in Trait.CALL and node.name not in work.opaque]
         obstacles = {call.name: self._obstacle(work, call) for call in calls}
         for name in (name for name, obstacle in obstacles.items() if obstacle is None):
             function = body.functions[body[name].attr("f").func.name]
@@ -60,7 +61,7 @@ class Inliner:
         """The nodes that each function would have with all its calls inlined."""
         sizes: dict[str | None, int] = {}
         for function in callees_first(self._editor.graph):
-            callees = (name for n in function if n.op in CALL_OPS for name in called(function, n))
+            callees = (name for n in function if n.op in Trait.CALL for name in called(function, n))
             sizes[function.name] = len(function) + sum(sizes.get(name, 0) for name in callees)
         return sizes
 

@@ -9,8 +9,6 @@ from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import Piece
 from graphwright.graph.body import producer
 from graphwright.graph.calls import (
-    CALL_OPS,
-    WHILE_OPS,
     called,
     callees_first,
     gradient_pairs,
@@ -18,9 +16,10 @@ from graphwright.graph.calls import (
     reachable_functions,
 )
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import message_class, serialise
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.workspace import Workspace
 from graphwright.runtime.constants import compute_constants
@@ -100,7 +99,7 @@ def _foldable(work: Workspace, max_growth: int) -> dict[str, Node]:
 @cache
 def may_fold(op: str) -> bool:
     """Converters look for quantisation ops on weights, so those stay."""
-    return is_pure(op) and not (may_call(op) or op in PLACEHOLDER_OPS or "quant" in op.lower())
+    return is_pure(op) and not (may_call(op) or op in Trait.PLACEHOLDER or "quant" in op.lower())
 
 
 def _is_quantised_output(work: Workspace, node: Node) -> bool:
@@ -119,8 +118,8 @@ def _is_pure_call(work: Workspace, call: Node) -> bool:
         and functions.keys() <= set(ending)
         and not any(
             unsafe_ops(work.body, node)
-            or node.op in WHILE_OPS
-            or not (is_pure(node.op) or node.op in CALL_OPS or node.op in functions)
+            or node.op in Trait.WHILE
+            or not (is_pure(node.op) or node.op in Trait.CALL or node.op in functions)
             or any(name not in functions for name in called(work.body, node))
             for node in nodes
         )

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 
-from graphwright.analysis.ops import COMMUTATIVE_OPS, FLOW_OPS
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.schema import serialise
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.fold.constants import may_fold
@@ -43,7 +43,7 @@ def _inputs(body: Body, node: Node, twins: Mapping[str, str]) -> list[Edge]:
         return edges
     data = [edge for edge in edges if not edge.is_control]
     controls = {edge for edge in edges if edge.is_control}
-    return [*(sorted(data) if node.op in COMMUTATIVE_OPS else data), *sorted(controls)]
+    return [*(sorted(data) if node.op in Trait.COMMUTE else data), *sorted(controls)]
 
 
 def _sample(body: Body, node: Node) -> Hashable:
@@ -66,7 +66,7 @@ def _sample(body: Body, node: Node) -> Hashable:
 def _end_of_branch(body: Body, switch: Node) -> str:
     """Converters tell one cond or loop from the next by its Switches, so those are not shared."""
     node = switch
-    while (users := body.consumers(node.name)) and (node := users[0]).op not in FLOW_OPS:
+    while (users := body.consumers(node.name)) and (node := users[0]).op not in Trait.FLOW:
         pass
     return node.name if node.op == "Merge" else switch.name
 

@@ -5,27 +5,26 @@ from functools import cache, partial
 from graphwright.analysis.broadcasting import broadcasts_into
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.gates import Flow
-from graphwright.analysis.ops import ADD_OPS, DIVIDE_OPS
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.bypass import Shortcut, take_shortcuts
 from graphwright.passes.workspace import Workspace
 
 # The value of the second operand that changes nothing.
 _NEUTRAL = {
-    **dict.fromkeys([*ADD_OPS, "Sub", "BiasAdd", "Pad", "PadV2", "MirrorPad"], 0),
-    **dict.fromkeys([*DIVIDE_OPS, "Mul", "Pow", "Tile"], 1),
+    **dict.fromkeys([*Trait.ADD, "Sub", "BiasAdd", "Pad", "PadV2", "MirrorPad"], 0),
+    **dict.fromkeys([*Trait.DIVIDE, "Mul", "Pow", "Tile"], 1),
 }
 _KEEPS_SHAPE = ("BiasAdd", "Pad", "PadV2", "MirrorPad", "Tile")
-
-_OPS = frozenset({*_NEUTRAL, "Reshape", "Cast", "Transpose", "AddN", "ConcatV2"})
 _REASON = "It gives its input back unchanged."
 
 
 def remove_no_ops(work: Workspace, facts: Facts) -> None:
     body = work.body
-    nodes = [node for node in topological(body) if node.op in _OPS and node.name not in work.opaque]
+    ops = {*_NEUTRAL, "Reshape", "Cast", "Transpose", "AddN", "ConcatV2"}
+    nodes = [node for node in topological(body) if node.op in ops and node.name not in work.opaque]
     nodes = [node for node in nodes if node.op != "Reshape" or not _changes_rank(work, node)]
     facts.infer_shapes(Edge(node.name) for node in nodes if node.op == "Reshape")
     flow = cache(partial(Flow, body))
@@ -60,7 +59,7 @@ def _unchanged(work: Workspace, facts: Facts, node: Node, data: list[Edge]) -> E
     if node.op == "AddN" or len(data) < 2:
         return x if node.op == "AddN" and len(data) == 1 else None
     if node.op in _NEUTRAL:
-        commutes = node.op in ADD_OPS or node.op == "Mul"
+        commutes = node.op in Trait.ADD or node.op == "Mul"
         for kept, other in (data[:2], data[1::-1])[: 1 + commutes]:
             value = facts.value(other) if work.constant(other.node) else None
             is_neutral = value is not None and (value == _NEUTRAL[node.op]).all()

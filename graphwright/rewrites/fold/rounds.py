@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from graphwright.analysis.ops import CONDITIONAL_OPS
 from graphwright.graph.node import Node
+from graphwright.graph.traits import Trait
 from graphwright.passes.bypass import waiting_for
 from graphwright.passes.rules import MAX_CONSTANT_ELEMENTS
 from graphwright.passes.workspace import Workspace
@@ -55,7 +55,7 @@ def _take_branches(work: Workspace, inliner: Inliner) -> bool:
     used = list(filter(body.consumer_names, body.nodes))
     changed = resolve_selects(work) | _drop_true_assertions(work)
     facts = work.facts()
-    if any(node.op in CONDITIONAL_OPS and facts.values.branch(node) for node in body):
+    if any(node.op in Trait.CONDITIONAL and facts.values.branch(node) for node in body):
         changed |= resolve_conditionals(inliner.library, work)
         inliner.sweep()
     with suppress(DeadOutputError):  # Whether that is a fault is for `prune` to say.

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 
 from graphwright.graph.body import Body
 from graphwright.graph.calls import (
-    CALL_OPS,
     GRADIENT_TYPE,
     Caller,
     callees_first,
@@ -20,6 +19,7 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.interface import interface_nodes
 from graphwright.graph.node import Edge
 from graphwright.graph.schema import serialise
+from graphwright.graph.traits import Trait
 from graphwright.passes.arguments import drop_unused_arguments
 from graphwright.passes.library import Library, header_of
 from graphwright.passes.rewrite import Context
@@ -109,7 +109,7 @@ class _Flow:
         is_open = (
             self.library.is_used_only_by(function, calls)
             and not (function.header.signature.attr or is_marked(function))
-            and all(body is None or body[name].op in CALL_OPS for body, name, _ in calls)
+            and all(body is None or body[name].op in Trait.CALL for body, name, _ in calls)
         )
         passed = [self._passed(call) for call in calls]
         held = self._held[function] = {}

@@ -10,14 +10,12 @@ from graphwright.analysis.gates import Flow, Gates
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream
 from graphwright.passes.bypass import waiting_for
 from graphwright.passes.library import Library
 from graphwright.passes.workspace import Workspace
 
-_MEASURING_OPS = ("Shape", "Size", "Rank")
-_PICKING_OPS = ("StridedSlice", "Gather", "GatherV2")
 _REASON = "The shape that it reads is the same on every run."
 
 
@@ -28,16 +26,15 @@ def fold_static_shapes(work: Workspace, facts: Facts) -> bool:
     """
     body, editor = work.body, work.editor
     nodes = [node for node in body if node.name not in work.opaque and node.inputs]
-    measures = [node for node in nodes if node.op in _MEASURING_OPS]
+    measures = [node for node in nodes if node.op in Trait.MEASURE]
     reshapes = [n for n in nodes if n.op == "Reshape" and not work.constant(body.data(n)[-1].node)]
     if not measures:
         return False
     # With every Reshape, so that those that do nothing need no inference of their own.
     every = [*measures, *(node for node in nodes if node.op == "Reshape")]
     facts.infer_shapes(Edge(node.name) for node in every)
-    picks = [
-        user for node in measures for user in body.readers(node.name) if user.op in _PICKING_OPS
-    ]
+    users = (user for node in measures for user in body.readers(node.name))
+    picks = [user for user in users if user.op == "StridedSlice" or user.op in Trait.GATHER]
     found = [
         (node, *known)
         for node in dict.fromkeys([*measures, *picks])
@@ -67,7 +64,7 @@ def _measure(facts: Facts, node: Node) -> tuple[Array, Edge] | None:
     """The node's value, and the tensor whose shape gives it."""
     body = facts.body
     source, *arguments = body.data(node)
-    shape = body.nodes.get(source.node) if node.op in _PICKING_OPS else node
+    shape = node if node.op in Trait.MEASURE else body.nodes.get(source.node)
     if shape is None or (shape is not node and shape.op != "Shape"):
         return None
     if (dims := facts.shape(measured := body.data(shape)[0])) is None:
@@ -75,7 +72,7 @@ def _measure(facts: Facts, node: Node) -> tuple[Array, Edge] | None:
     value: Array | None = np.array(len(dims) if node.op == "Rank" else dims, np.int64)
     if node.op == "Size":
         value = np.array(-1 if -1 in dims else math.prod(dims))
-    elif node.op in _PICKING_OPS:
+    elif shape is not node:
         value = _pick(node, np.array(dims, np.int64), [facts.value(edge) for edge in arguments])
     if value is None or (value < 0).any() or (value >= 2**31).any():
         return None
@@ -117,4 +114,4 @@ class _Anchors:
     def _after_effects(self) -> dict[str, Node]:
         library = Library(self._work.editor)
         effects = (node for node in self._body if library.has_effect(self._body, node))
-        return downstream(self._body, [n.name for n in effects if n.op not in VARIABLE_OPS])
+        return downstream(self._body, [n.name for n in effects if n.op not in Trait.VARIABLE])

@@ -6,18 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.layers import MOVING_OPS, Channels, channels_after
-from graphwright.analysis.ops import ADD_OPS, DIVIDE_OPS, FUSED_BATCH_NORM_OPS
+from graphwright.analysis.layers import Channels, channels_after
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.passes.matcher import Found, matches
 from graphwright.passes.terms import Constant, Input, Term, op
 from graphwright.passes.workspace import Workspace
 
 OLD_BATCH_NORM = "BatchNormWithGlobalNormalization"
-BATCH_NORM_OPS = FUSED_BATCH_NORM_OPS | {OLD_BATCH_NORM}
-SCALING_OPS = BATCH_NORM_OPS | DIVIDE_OPS | {"Mul"}
-SHIFTING_OPS = ADD_OPS | {"Sub", "BiasAdd"}
 _Vector = Array | float
 
 _x, _c = Input("x"), Constant("c")
@@ -48,6 +45,10 @@ class Step(NamedTuple):
     moves: bool = False
 
 
+def scales(node: Node) -> bool:
+    return node.op in Trait.SCALE or node.op in Trait.BATCH_NORM
+
+
 def followers(work: Workspace, node: Node, kept: set[str]) -> list[Node]:
     """The nodes in a row after this one that could be steps, where nothing else sees a value."""
     body, found = work.body, list[Node]()
@@ -55,7 +56,7 @@ def followers(work: Workspace, node: Node, kept: set[str]) -> list[Node]:
         users = [user for user in body.readers(node.name) if user.op not in ("Shape", "Size")]
         if len(users) != 1 or (node := users[0]).name in work.opaque:
             break
-        if not (node.op in MOVING_OPS or node.op in SCALING_OPS or node.op in SHIFTING_OPS):
+        if not (node.op in Trait.KEEP_CHANNELS or node.op in Trait.SHIFT or scales(node)):
             break
         found.append(node)
     return found[:-1] if found and work.other_ports_are_used(found[-1].name) else found
@@ -67,7 +68,7 @@ def steps_of(
     """As many of a layer's `followers` as are steps."""
     steps, x = [], Edge(layer.name)
     for node in nodes:
-        if node.op in MOVING_OPS:
+        if node.op in Trait.KEEP_CHANNELS:
             after = facts.body.data(node)[0] == x and channels_after(facts, node, channels, count)
             step = Step(node, x, after, moves=True) if after else None
         else:
@@ -87,11 +88,11 @@ def _affine(facts: Facts, node: Node, x: Edge, channels: Channels) -> Step | Non
     def match(term: Term) -> Found | None:
         return next(matches(facts, term, node, x=x), None)
 
-    if node.op == "BiasAdd" or node.op in FUSED_BATCH_NORM_OPS:
+    if node.op == "BiasAdd" or node.op in Trait.FUSED_BATCH_NORM:
         is_first = node.get_string("data_format").startswith("NC")
         if channels.axis != (1 - (channels.rank or 0) if is_first else -1):
             return None
-    if node.op in BATCH_NORM_OPS:
+    if node.op in Trait.BATCH_NORM:
         found = next(filter(None, map(match, _NORMS)), None)
         is_misplaced = node.op == OLD_BATCH_NORM and channels.axis != -1
         return _norm(found, x, channels) if found and not is_misplaced else None

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphwright.analysis.layers import LAYER_OPS, Channels, layer_of
+from graphwright.analysis.layers import Channels, layer_of
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, bindings, called
+from graphwright.graph.calls import bindings, called
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.fold.steps import followers, steps_of
 
@@ -53,12 +54,12 @@ def rounded(exact: Array, like: Tensor) -> Tensor:
 
 
 def may_be_layer(node: Node) -> bool:
-    return node.op in LAYER_OPS or node.op in CALL_OPS
+    return node.op in Trait.LAYER or node.op in Trait.CALL
 
 
 def weights_of(work: Workspace, node: Node, kept: set[str]) -> Weights | None:
     """None for a node that is no layer. Raises UnfoldableError for one that must be left."""
-    if node.op in CALL_OPS:
+    if node.op in Trait.CALL:
         return _of_call(work, node, kept)
     if (layer := layer_of(work.body, node)) is None:
         return None
@@ -90,7 +91,7 @@ def _of_call(work: Workspace, call: Node, kept: set[str]) -> Weights | None:
     function = found[0].function if found else None
     if function is None or len(results := function.results()) != 1:
         return None
-    nodes = [node for node in function if node.op in LAYER_OPS]
+    nodes = [node for node in function if node.op in Trait.LAYER]
     if len(nodes) != 1 or (layer := layer_of(function, nodes[0])) is None:
         return None
     inner, returned = Workspace(work.editor, function), function.returned()

@@ -7,8 +7,9 @@ from graphwright.graph.attrs import Shape, dims_of
 from graphwright.graph.body import producer
 from graphwright.graph.interface import assets, entry_points, tensor_names
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
+from graphwright.graph.node import Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.renaming import take_over
 from graphwright.passes.rewrite import Context
 from graphwright.passes.signatures import drop_from_signatures
@@ -22,7 +23,7 @@ class MissingPlaceholderError(ModelError):
 
 
 def placeholder_names(graph: Graph) -> list[str]:
-    names = [node.name for node in graph.main if node.op in PLACEHOLDER_OPS]
+    names = [node.name for node in graph.main if node.op in Trait.PLACEHOLDER]
     keys = [
         key
         for signature in entry_points(graph).values()
@@ -44,16 +45,16 @@ def named_nodes(graph: Graph, name: str, suffix: str) -> list[Node]:
         parts = ", ".join(map(repr, tensor_names(infos)))
         raise ModelError(f"the input {name!r} is made of several tensors; name each of {parts}")
     keyed = [nodes[n] for n in dict.fromkeys(map(producer, tensor_names(infos))) if n in nodes]
-    if keyed and all(node.op in PLACEHOLDER_OPS for node in keyed):
-        if own and own.op in PLACEHOLDER_OPS and own not in keyed:
+    if keyed and all(node.op in Trait.PLACEHOLDER for node in keyed):
+        if own and own.op in Trait.PLACEHOLDER and own not in keyed:
             raise ModelError(
                 f"{name!r} is both a placeholder and the signature key of {keyed[0].name!r}; "
                 f"write '{name}:0' or '{keyed[0].name}:0'"
             )
         return keyed
-    if own and (own.op == "Const" or (own.op in PLACEHOLDER_OPS and own.name == bare)):
+    if own and (own.op == "Const" or (own.op in Trait.PLACEHOLDER and own.name == bare)):
         return [own]
-    others = (node for node in keyed if node.op not in PLACEHOLDER_OPS)
+    others = (node for node in keyed if node.op not in Trait.PLACEHOLDER)
     raise MissingPlaceholderError(name, nodes.get(bare) or next(others, None))
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from graphwright.analysis.ops import FLOW_OPS
 from graphwright.graph.body import Body
 from graphwright.graph.node import CONTROL, Edge
+from graphwright.graph.traits import Trait
 from graphwright.passes.library import Library
 from graphwright.passes.sweep import sweep_function
 from graphwright.rewrites.freeze_variables.uses import Use
-
-_UPDATE_OPS = frozenset({"AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"})
 
 
 def remove_counters(
@@ -40,7 +38,7 @@ def _closed_loop(
 ) -> dict[Body, set[str]] | None:
     """The nodes that read or update the variable, if nothing else needs what they compute."""
     ops = {use.node.op for use in uses}
-    if not ops & _UPDATE_OPS or not ops <= {*_UPDATE_OPS, "ReadVariableOp"}:
+    if not ops & Trait.UPDATE or not ops <= {*Trait.UPDATE, "ReadVariableOp"}:
         return None
     found: dict[Body, set[str]] = {}
     for body in dict.fromkeys(use.body for use in uses):
@@ -54,7 +52,7 @@ def _closed_loop(
         for node in (body[name] for name in names):
             if (
                 node.name in wanted
-                or node.op in FLOW_OPS
+                or node.op in Trait.FLOW
                 or (node.name not in own and library.has_effect(body, node))
                 or any(edge.node not in names for edge in body.controls(node))
             ):

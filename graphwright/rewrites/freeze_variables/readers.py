@@ -4,18 +4,19 @@ from collections.abc import Collection, Mapping
 
 from graphwright.graph.attrs import Shape, dims_of, write_shape
 from graphwright.graph.body import Body
-from graphwright.graph.calls import WHILE_OPS, Binding, Caller, bindings, callees_first
+from graphwright.graph.calls import Binding, Caller, bindings, callees_first
 from graphwright.graph.dtypes import INT32, dtype_of
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.bypass import waiting_for
 from graphwright.passes.library import Library, header_of
 from graphwright.rewrites.freeze_variables.uses import (
     PASSING,
-    READING_OPS,
+    only_reads,
     outside_arguments,
     passed_on,
     takes_handle,
@@ -84,7 +85,7 @@ def _read_in(
 def _convert(
     editor: Editor, body: Body, node: Node, taken: Mapping[int, Tensor], requests: _Requests
 ) -> None:
-    if node.op in READING_OPS:
+    if only_reads(node):
         editor.replace(body, _reader(editor, body, node, taken[0]), _REASON)
         return
     attrs: dict[str, object] = {"_output_shapes": None, "_read_only_resource_inputs": None}
@@ -101,7 +102,7 @@ def _convert(
             attrs[key] = [
                 arguments[at].dtype if at in arguments else dtype_of(t) for at, t in types
             ]
-    if node.op in WHILE_OPS and (shapes := node.get_list("output_shapes", "shape")):
+    if node.op in Trait.WHILE and (shapes := node.get_list("output_shapes", "shape")):
         attrs["output_shapes"] = [
             Shape(arguments[at].shape if at in arguments else dims_of(shape))
             for at, shape in enumerate(shapes)
@@ -142,7 +143,7 @@ def _retype(argument: Message, value: Tensor) -> None:
 def _reader(editor: Editor, body: Body, node: Node, value: Tensor) -> Node:
     edges, data = body.edges(node), body.data(node)
     attrs: dict[str, object]
-    if node.op in ("VarIsInitializedOp", "IsVariableInitialized"):
+    if node.op in Trait.TEST_INITIALISED:
         controls = body.spell_all([*waiting_for(editor, body, data[0]), *body.controls(node)])
         return Node.constant(node.name, Tensor.of(True), controls, node.device)
     if node.op == "ResourceGather":

@@ -19,7 +19,8 @@ from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import VARIABLE_OPS, Stored, checkpoint_files, stored_variables
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import Stored, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, sinks, upstream
 from graphwright.passes.arguments import drop_unused_arguments
 from graphwright.passes.library import Library
@@ -52,7 +53,7 @@ class FreezeVariables(Rewrite):
 
     def apply(self, context: Context) -> None:
         graph, editor = context.graph, context.editor
-        variables = [node for node in graph.main if node.op in VARIABLE_OPS]
+        variables = [node for node in graph.main if node.op in Trait.VARIABLE]
         if not variables:
             return
         require_outputs(graph, context.interface)
@@ -67,11 +68,13 @@ class FreezeVariables(Rewrite):
         values = _values(context.model, stored, [node.name for node in frozen])
         restored = upstream(graph.main, saver_nodes(graph)[-1:])
         keeps_saver = any(
-            name in live and name not in values and (node.op in VARIABLE_OPS or "Table" in node.op)
+            name in live
+            and name not in values
+            and (node.op in Trait.VARIABLE or "Table" in node.op)
             for name, node in restored.items()
         )
         # Optimisers and other users that the outputs do not need cannot take a Const.
-        tied = downstream(graph.main, [n.name for n in graph.main if n.op in VARIABLE_OPS])
+        tied = downstream(graph.main, [n.name for n in graph.main if n.op in Trait.VARIABLE])
         unrelated = [node.name for node in sinks(graph.main) if node.name not in tied]
         if keeps_saver and not (frozen or counters):
             return
@@ -94,7 +97,7 @@ def _release_private_traces(context: Context) -> None:
     calls, main = context.graph.outside_calls, context.graph.main
     for trace, call in list(calls.items()):
         nodes = (main.nodes.get(str(each)) for each in call.captures)
-        if call.role == "private" and any(n is None or n.op in VARIABLE_OPS for n in nodes):
+        if call.role == "private" and any(n is None or n.op in Trait.VARIABLE for n in nodes):
             del calls[trace]
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from graphwright.analysis.ops import VARIABLE_READ_OPS, writes_variable
+from graphwright.analysis.ops import writes_variable
 from graphwright.graph.body import Body
-from graphwright.graph.calls import WHILE_OPS, bindings, is_loop_invariant, returned_values
+from graphwright.graph.calls import bindings, is_loop_invariant, returned_values
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import op_definition
+from graphwright.graph.traits import Trait
 from graphwright.passes.library import (
     Library,
 )
@@ -22,7 +23,10 @@ PASSING = {
     "RefSwitch": "Switch",
     "RefEnter": "Enter",
 }
-READING_OPS = VARIABLE_READ_OPS | {"IsVariableInitialized", "DisableCopyOnRead"}
+
+
+def only_reads(node: Node) -> bool:
+    return node.op in Trait.READ | Trait.TEST_INITIALISED or node.op == "DisableCopyOnRead"
 
 
 def takes_handle(node: Node, position: int, is_resource: bool) -> bool:
@@ -36,7 +40,7 @@ def takes_handle(node: Node, position: int, is_resource: bool) -> bool:
 
 def passed_on(body: Body, node: Node, position: int) -> list[Edge] | None:
     """The node's outputs that are the handle again, or None if it is not such a node."""
-    if node.op == "IdentityN" or node.op in WHILE_OPS:
+    if node.op == "IdentityN" or node.op in Trait.WHILE:
         return [Edge(node.name, position)]
     if node.op in PASSING:
         return [Edge(node.name, port) for port in range(len(body.outputs(node) or ()))]
@@ -94,7 +98,7 @@ def uses_of(
                         return HandleUses(
                             [], f"it is passed to the generic or recursive {function.name!r}"
                         )
-                    if node.op in WHILE_OPS:
+                    if node.op in Trait.WHILE:
                         if not is_loop_invariant(body, node, at):
                             return HandleUses([], f"the loop {node.name!r} replaces its handle")
                     elif inner in returned_values(function):
@@ -106,7 +110,7 @@ def uses_of(
 def obstacle(uses: HandleUses, where: str) -> str | None:
     """Why the variable cannot be a Const, as the end of a sentence."""
     for _, node in uses.ops:
-        if node.op not in READING_OPS:
+        if not only_reads(node):
             does = "writes it" if writes_variable(node.op) else "needs a variable"
             return f"the {node.op} {node.name!r} {where} {does}"
     return uses.lost

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from graphwright.errors import ModelError, did_you_mean
 from graphwright.graph.interface import entry_points, fed_nodes, signature_tensors
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 from graphwright.passes.rewrite import Context
 
 SIDES = ("inputs", "outputs")
@@ -27,7 +28,7 @@ def ports(context: Context) -> list[InterfaceTensor]:
     by_loader = fed_nodes(graph, interface) - {
         Edge.parse(name).node for name in (*interface.inputs, *signature_tensors(graph, "inputs"))
     }
-    placeholders = (n.name for n in graph.main if n.op in PLACEHOLDER_OPS)
+    placeholders = (n.name for n in graph.main if n.op in Trait.PLACEHOLDER)
     found += (
         InterfaceTensor("inputs", Edge(name)) for name in placeholders if name not in by_loader
     )

@@ -7,8 +7,9 @@ from graphwright.analysis.ops import is_pure
 from graphwright.errors import ModelError
 from graphwright.formats.interface_change import DEFAULT_SIGNATURE
 from graphwright.graph.interface import entry_points
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message
+from graphwright.graph.traits import Trait
 from graphwright.passes.renaming import take_over
 from graphwright.passes.rewrite import Context
 from graphwright.passes.signatures import edited_signatures, move_tensors
@@ -126,7 +127,7 @@ def _can_take_a_name(context: Context, edge: Edge) -> bool:
     """A stateful node's name may be its key in a checkpoint, or in the session's resources."""
     main, node = context.graph.main, context.graph.main[edge.node]
     is_plain = is_pure(node.op) and len(main.outputs(node) or ()) == 1 and node.op != "Const"
-    return node.op in PLACEHOLDER_OPS or is_plain
+    return node.op in Trait.PLACEHOLDER or is_plain
 
 
 def _move(context: Context, renamed: Mapping[str, str]) -> None:

@@ -7,9 +7,10 @@ from graphwright.analysis.shapes import most_exact, recorded_shape, shape_confli
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, Shape, agree, dims_of, write_attrs, write_shape
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, callees_first, callers
+from graphwright.graph.calls import callees_first, callers
 from graphwright.graph.dtypes import dtype_of
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream
 from graphwright.passes.library import header_of
 from graphwright.passes.rewrite import Context
@@ -50,7 +51,7 @@ def _pins(context: Context, shapes: Mapping[str, Sizes]) -> dict[str, Sizes]:
         for port in named(context, name, ("inputs",)):
             if port.edge is None:
                 raise ModelError(f"shapes: {name!r} is sparse or ragged; name each of its nodes")
-            if main[port.edge.node].op not in PLACEHOLDER_OPS:
+            if main[port.edge.node].op not in Trait.PLACEHOLDER:
                 raise ModelError(f"shapes: {name!r} {NOT_A_PLACEHOLDER}")
             node = main[port.edge.node]
             stated = [pins.get(node.name), recorded_shape(graph, main, port.edge)]
@@ -87,7 +88,7 @@ def _tell_functions(context: Context, facts: Facts, reached: Mapping[str, Node])
         given = []
         for body, name, _ in calls.get(function, ()):
             is_told = body in told and (body is not graph.main or name in reached)
-            if body is None or not is_told or body[name].op not in CALL_OPS:
+            if body is None or not is_told or body[name].op not in Trait.CALL:
                 break
             edges = body.data(body[name])
             told[body].infer_shapes(edges)

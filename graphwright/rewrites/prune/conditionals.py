@@ -1,9 +1,10 @@
 """Makes an If or a Case with a constant selector its branch."""
 
-from graphwright.analysis.ops import CONDITIONAL_OPS, has_dataflow_control
+from graphwright.analysis.ops import has_dataflow_control
 from graphwright.graph.body import Body
 from graphwright.graph.calls import Binding
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.passes.bypass import waiting_for
 from graphwright.passes.inline import can_inline, inline
 from graphwright.passes.library import Library
@@ -12,7 +13,7 @@ from graphwright.passes.workspace import Workspace
 
 def resolve_conditionals(library: Library, work: Workspace) -> bool:
     body = work.body
-    conditionals = [n for n in body if n.op in CONDITIONAL_OPS and n.name not in work.opaque]
+    conditionals = [n for n in body if n.op in Trait.CONDITIONAL and n.name not in work.opaque]
     if not conditionals:
         return False
     values = work.facts().values

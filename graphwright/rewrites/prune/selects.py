@@ -1,7 +1,7 @@
 """Makes a Select with a constant condition its branch, where that keeps the shape."""
 
 from graphwright.analysis.broadcasting import broadcasts_into
-from graphwright.analysis.ops import SELECT_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.workspace import Workspace
@@ -9,12 +9,12 @@ from graphwright.passes.workspace import Workspace
 
 def resolve_selects(work: Workspace) -> bool:
     editor, body = work.editor, work.body
-    if not any(node.op in SELECT_OPS for node in body.nodes.values()):
+    if not any(node.op in Trait.SELECT for node in body.nodes.values()):
         return False
     facts, shortcuts = work.facts(), {}
     values = facts.values
     for node in topological(body):
-        if node.op not in SELECT_OPS or node.name in work.opaque:
+        if node.op not in Trait.SELECT or node.name in work.opaque:
             continue
         condition, if_true, if_false = body.data(node)
         if (known := values[condition]) is None or (truth := values.truth(condition)) is None:

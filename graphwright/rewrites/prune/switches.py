@@ -3,7 +3,6 @@
 import numpy as np
 
 from graphwright.analysis.liveness import Liveness
-from graphwright.analysis.ops import FLOW_OPS, MERGE_OPS
 from graphwright.analysis.values import Values
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
@@ -11,6 +10,7 @@ from graphwright.graph.dtypes import INT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.workspace import Workspace
 
@@ -54,7 +54,7 @@ def _shortcuts(
     # Gathered once, because one node may read thousands of Merges.
     texts = {text for node in dead.order for text in node.inputs if ":" in text}
     read = {*body.results(), *map(body.parse, texts)}
-    passing = (node for node in dead.order if node.op in FLOW_OPS or node.op == "Identity")
+    passing = (node for node in dead.order if node.op in Trait.FLOW or node.op == "Identity")
     for name in (node.name for node in passing if node.name not in dead.cause):
         node = body[name]
         data, controls = body.data(node), [e for e in body.controls(node) if not dead.killer(e)]
@@ -66,7 +66,7 @@ def _shortcuts(
                 controls += [waits] if resolved else waiting_for(editor, body, data[1])
             reason = f"It always takes the same branch, because {why[name]}."
             shortcuts[name] = Shortcut(data[0], controls, reason, dead.taken[name])
-        elif node.op in MERGE_OPS and any(map(dead.killer, data)):
+        elif node.op in Trait.MERGE and any(map(dead.killer, data)):
             live = [at for at, edge in enumerate(data) if not dead.killer(edge)]
             if len(live) == 1 and Edge(name, 1) not in work.fetched:
                 if Edge(name, 1) in read:

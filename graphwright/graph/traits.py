@@ -1,0 +1,151 @@
+"""What each of TensorFlow's ops is for, in one table. Ask with `node.op in Trait.ADD`.
+
+`analysis/ops.py` answers what follows from an op's definition, such as whether it is pure.
+"""
+
+Ops = frozenset[str]
+
+
+class Trait:
+    """Each is the set of the ops that the table gives it to."""
+
+    # Functions
+    CALL: Ops  # Runs one function, once.
+    IF: Ops
+    CASE: Ops
+    CONDITIONAL: Ops  # An If or a Case.
+    WHILE: Ops
+    # Dataflow control
+    FLOW: Ops  # Makes values dead, or moves them between a loop's iterations.
+    BRANCH: Ops  # Only one of its outputs is live.
+    SWITCH: Ops  # A branch on a bool.
+    MERGE: Ops
+    ENTER: Ops
+    EXIT: Ops
+    BACK_EDGE: Ops
+    # Inputs and state
+    PLACEHOLDER: Ops
+    REQUIRED_INPUT: Ops  # A placeholder with no default.
+    DEQUEUE: Ops  # Takes the next examples from an input pipeline.
+    VARIABLE: Ops
+    ASSIGN: Ops  # Gives a variable a whole new value.
+    UPDATE: Ops  # Assigns to a resource variable, adds to it or subtracts from it.
+    UPDATE_REF: Ops  # The same, for a reference variable.
+    READ: Ops  # Reads a resource variable.
+    TEST_INITIALISED: Ops
+    SAVE: Ops
+    RESTORE: Ops
+    FILL_TABLE: Ops
+    IMPORT_TABLE: Ops  # Fills a table as a saver does.
+    FILE_TABLE: Ops  # Fills a table from a file.
+    # Values that are only handed on or moved about
+    PASS: Ops  # Where it gives a value at all, that is its first input.
+    COPY: Ops  # Gives its input, and changes neither a gradient nor a stated shape.
+    WATCH: Ops  # Returns its first input, after checking or printing it.
+    RESHAPE: Ops  # Keeps the elements and their order.
+    MOVE: Ops  # Gives elements of its first input, picked, repeated, padded or cast.
+    JOIN: Ops  # Gives elements of any of its inputs.
+    KEEP_CHANNELS: Ops  # A move for which `channels_after` knows where the channels go.
+    GATHER: Ops
+    SELECT: Ops
+    # Shapes
+    MEASURE: Ops  # Reads only the shape of its input.
+    SAME_SHAPE: Ops  # Its first output has the shape of its first input.
+    SHAPE_GIVEN: Ops  # Its first input is the shape of its output.
+    # Arithmetic
+    ADD: Ops
+    SHIFT: Ops  # Adds or subtracts.
+    DIVIDE: Ops
+    SCALE: Ops  # Multiplies or divides.
+    SQUARE: Ops
+    COMMUTE: Ops  # To the last bit. Add does not, since it also joins strings.
+    COMPARE: Ops  # By order.
+    DECIDE: Ops  # Picks or saturates, and so can hide a change in its input.
+    PREPARE_LOSS: Ops  # What a loss or a metric does to a prediction before it meets the labels.
+    LAYER: Ops  # A convolution or a dense layer, which is linear in its weights.
+    BATCH_MATMUL: Ops
+    BATCH_NORM: Ops
+    FUSED_BATCH_NORM: Ops
+    UNIFORM: Ops  # Draws from [0, 1).
+    # Strings
+    PARSE_EXAMPLE: Ops
+    DECODE_IMAGE: Ops
+
+
+_TABLE = {
+    "PartitionedCall StatefulPartitionedCall": "CALL",
+    "If StatelessIf": "IF CONDITIONAL",
+    "Case StatelessCase": "CASE CONDITIONAL",
+    "While StatelessWhile": "WHILE",
+    "Switch RefSwitch": "FLOW BRANCH SWITCH PASS MOVE SAME_SHAPE PREPARE_LOSS",
+    "_SwitchN": "FLOW BRANCH",
+    "Merge RefMerge": "FLOW MERGE JOIN",
+    "Enter RefEnter": "FLOW ENTER PASS MOVE SAME_SHAPE",
+    "Exit RefExit": "FLOW EXIT",
+    "NextIteration RefNextIteration": "FLOW BACK_EDGE",
+    "LoopCond ControlTrigger": "FLOW",
+    "Placeholder PlaceholderV2": "PLACEHOLDER REQUIRED_INPUT",
+    "PlaceholderWithDefault": "PLACEHOLDER",
+    "IteratorGetNext IteratorGetNextSync": "DEQUEUE",
+    "QueueDequeueV2 QueueDequeueManyV2 QueueDequeueUpToV2": "DEQUEUE",
+    "Variable VariableV2 VarHandleOp": "VARIABLE",
+    "AssignVariableOp": "ASSIGN UPDATE",
+    "AssignAddVariableOp AssignSubVariableOp": "UPDATE",
+    "Assign": "ASSIGN UPDATE_REF",
+    "AssignAdd AssignSub": "UPDATE_REF",
+    "ReadVariableOp ResourceGatherNd VariableShape": "READ",
+    "ResourceGather": "READ GATHER",
+    "VarIsInitializedOp": "READ TEST_INITIALISED",
+    "IsVariableInitialized": "TEST_INITIALISED",
+    "Save SaveSlices SaveV2": "SAVE",
+    "Restore RestoreSlice RestoreV2": "RESTORE",
+    "InitializeTable InitializeTableV2 InitializeTableFromDataset": "FILL_TABLE",
+    "InitializeTableFromTextFile InitializeTableFromTextFileV2": "FILL_TABLE FILE_TABLE",
+    "LookupTableImport LookupTableImportV2": "FILL_TABLE IMPORT_TABLE",
+    "Identity": "COPY PASS RESHAPE MOVE KEEP_CHANNELS SAME_SHAPE",
+    "EnsureShape": "PASS MOVE KEEP_CHANNELS SAME_SHAPE",
+    "Snapshot": "COPY PASS MOVE SAME_SHAPE",
+    "StopGradient": "PASS MOVE SAME_SHAPE",
+    "CheckNumerics CheckNumericsV2 Print DebugIdentity DebugIdentityV2 DebugIdentityV3": "WATCH",
+    "Reshape": "RESHAPE MOVE KEEP_CHANNELS PREPARE_LOSS",
+    "Squeeze ExpandDims": "RESHAPE MOVE KEEP_CHANNELS",
+    "Cast": "MOVE KEEP_CHANNELS SAME_SHAPE PREPARE_LOSS",
+    "Transpose BatchToSpaceND": "MOVE KEEP_CHANNELS",
+    "Slice StridedSlice Unpack Unique Tile BroadcastTo Pad": "MOVE",
+    "Pack ConcatV2 Split IdentityN": "JOIN",
+    "Gather GatherV2": "GATHER",
+    "Select SelectV2": "SELECT",
+    "Shape Size Rank": "MEASURE",
+    "OnesLike Relu Relu6 LeakyRelu Elu Selu Exp Rsqrt": "SAME_SHAPE",
+    "ZerosLike Log": "SAME_SHAPE PREPARE_LOSS",
+    "Neg Max": "PREPARE_LOSS",
+    "Tanh Sigmoid Softmax": "SAME_SHAPE DECIDE",
+    "Fill RandomStandardNormal TruncatedNormal": "SHAPE_GIVEN",
+    "RandomUniform StatelessRandomUniform StatelessRandomUniformV2": "SHAPE_GIVEN UNIFORM",
+    "Add": "ADD SHIFT",
+    "AddV2": "ADD SHIFT COMMUTE",
+    "Sub": "SHIFT",
+    "BiasAdd": "SHIFT SAME_SHAPE",
+    "Mul": "SCALE COMMUTE",
+    "Div RealDiv": "DIVIDE SCALE",
+    "Square": "SQUARE SAME_SHAPE",
+    "SquaredDifference": "SQUARE COMMUTE",
+    "Equal NotEqual LogicalAnd LogicalOr": "COMMUTE",
+    "Greater GreaterEqual Less LessEqual": "COMPARE DECIDE",
+    "ArgMax": "DECIDE PREPARE_LOSS",
+    "LogSoftmax ArgMin TopKV2 Sign Round CTCGreedyDecoder CTCBeamSearchDecoder": "DECIDE",
+    "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4": "DECIDE",
+    "NonMaxSuppressionV5 CombinedNonMaxSuppression": "DECIDE",
+    "Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Conv3DBackpropInputV2": "LAYER",
+    "MatMul Einsum": "LAYER",
+    "BatchMatMul BatchMatMulV2 BatchMatMulV3": "LAYER BATCH_MATMUL",
+    "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3": "BATCH_NORM FUSED_BATCH_NORM SAME_SHAPE",
+    "BatchNormWithGlobalNormalization": "BATCH_NORM",
+    "ParseExample ParseExampleV2 ParseSingleExample": "PARSE_EXAMPLE",
+    "ParseSequenceExample ParseSequenceExampleV2 ParseSingleSequenceExample": "PARSE_EXAMPLE",
+    "DecodeJpeg DecodeAndCropJpeg DecodePng DecodeImage DecodeBmp": "DECODE_IMAGE",
+}
+
+for _trait in Trait.__annotations__:
+    _rows = (ops.split() for ops, traits in _TABLE.items() if _trait in traits.split())
+    setattr(Trait, _trait, frozenset().union(*_rows))
