@@ -145,13 +145,14 @@ class _Examiner:
         if fault := _numbering_fault(result.change_count or 0, columns["seq"]):
             return "fault", fault
         outcome, detail = self._replay(result, columns)
-        needs_no_seal = result.changes_sha256 is None and not (len(journal) or result.measurements)
-        seal = seal_columns(columns.__getitem__, result.measurements)
+        figures = result.figures()
+        needs_no_seal = result.changes_sha256 is None and not (len(journal) or figures)
+        seal = seal_columns(columns.__getitem__, figures)
         if needs_no_seal or result.changes_sha256 == seal:
             return outcome, detail
         # The seal cannot say which row it was, and replay often can.
         clue = f"; {detail}" if outcome == "fault" else ""
-        tables = "changes or measurements" if result.measurements else "changes"
+        tables = "changes, measurements or candidates" if figures else "changes"
         return "fault", f"a row of {tables} was altered: the rows' checksum does not match{clue}"
 
     def _replay(self, result: Result, columns: dict[str, list[object]]) -> tuple[Conclusion, str]:

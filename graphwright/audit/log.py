@@ -50,7 +50,7 @@ class AuditLog:
     @staticmethod
     def seal(result: Result, changes: Sequence[Change]) -> str:
         """The result's `changes_sha256`."""
-        return seal_columns(change_columns(result, changes), result.measurements)
+        return seal_columns(change_columns(result, changes), result.figures())
 
     def write_changes(self, result: Result, changes: Sequence[Change]) -> None:
         """Write a journal. Readers see it once its result is committed or written."""

@@ -42,6 +42,7 @@ _TYPES = {
     "count": pa.int64(),
     "shape": pa.list_(pa.field("element", pa.int64())),
     "measure": pa.float64(),
+    "flag": pa.bool_(),
     "bytes": pa.binary(),
 }
 

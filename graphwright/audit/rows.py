@@ -5,7 +5,7 @@ import json
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
@@ -22,7 +22,7 @@ Evidence = Literal["static", "generated", "samples", "labelled"]
 Columns = Callable[[str], Sequence[Any]]
 
 _MAY_NAME_FILES = ("fields", "reason")
-_NUMBERS: dict[Kind, Callable[[Any], Any]] = {"measure": float, "count": int}
+_NUMBERS: dict[Kind, Callable[[Any], Any]] = {"measure": float, "count": int, "flag": bool}
 
 
 class Export(TypedDict):
@@ -60,6 +60,31 @@ class Measurement:
     sample_count: int | None = None
     evidence: Evidence | None = None
     cpu: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One setting that the search for an export tried, and why it won or lost.
+
+    The figures are on the search's part of the samples, so they compare within one search only.
+    """
+
+    export: str
+    position: int
+    weights: str
+    activations: str
+    io: str
+    float_layers: list[str] = field(default_factory=list)
+    chosen: bool
+    reason: str
+    bytes: int | None = None
+    latency_ms: float | None = None
+    accuracy: float | None = None
+    accuracy_drop: float | None = None
+    agreement: float | None = None
+    max_error: float | None = None
+    cosine: float | None = None
+    sample_count: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -103,14 +128,21 @@ class Result:
     source_outputs: list[str] | None = None
     exports: list[Export] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+    disproved_result_id: str | None = None
+    disproved: list[str] | None = None
 
     # Not a column: the `warning` rows on the model as a whole, for the run that made them to show.
     warnings = tuple[str, ...]()
 
     def as_row(self) -> dict[str, Any]:
         """The values as Parquet holds them."""
-        measurements = list(map(asdict, self.measurements))
-        return _as_stored(vars(self) | {"measurements": measurements}, RESULTS)
+        return _as_stored(vars(self), RESULTS)
+
+    def figures(self) -> list[dict[str, Any]]:
+        """The rows of `measurements` and `candidates`, which the seal covers."""
+        row = self.as_row()
+        return [*row["measurements"], *row["candidates"]]
 
     def as_json(self) -> dict[str, Any]:
         """The row in strict JSON's types, where an infinite figure is the text `inf`."""
@@ -124,6 +156,7 @@ class Result:
         values = _as_stored(row, RESULTS)
         values["output_files"] = values["output_files"] or []
         values["measurements"] = [Measurement(**each) for each in values["measurements"]]
+        values["candidates"] = [Candidate(**each) for each in values["candidates"]]
         for export in values["exports"]:
             export["name"] = export["name"] or export["target"]
         return cls(**values)
@@ -159,9 +192,9 @@ def change_columns(result: Result, changes: Sequence[Change]) -> Columns:
     return column
 
 
-def seal_columns(column: Columns, measurements: Sequence[Measurement] = ()) -> str:
+def seal_columns(column: Columns, figures: Sequence[dict[str, Any]] = ()) -> str:
     """`changes_sha256`: a digest of one result's changes, a column at a time in `seq` order, and
-    then of its measurements."""
+    then of its `figures`."""
     digest = hashlib.sha256()
     for name in SEALED:
         values = column(name)
@@ -172,9 +205,8 @@ def seal_columns(column: Columns, measurements: Sequence[Measurement] = ()) -> s
                 digest.update(patch)
             values = [None if patch is None else len(patch) for patch in values]
         digest.update(json.dumps(values, separators=(",", ":"), default=_sealable).encode())
-    for each in measurements:
+    for row in figures:
         # Nulls are left out, so that a later column breaks no seal.
-        row = _as_stored(asdict(each), NESTED["measurements"])
         known = {name: value for name, value in row.items() if value is not None}
         digest.update(json.dumps(known, sort_keys=True).encode())
     return digest.hexdigest()
@@ -186,7 +218,8 @@ def _as_stored(row: Mapping[str, Any], columns: Mapping[str, Kind]) -> dict[str,
     for name, kind in columns.items():
         value = row.get(name)
         if kind == "rows":
-            value = [_as_stored(each, NESTED[name]) for each in value or ()]
+            rows = (each if isinstance(each, dict) else vars(each) for each in value or ())
+            value = [_as_stored(each, NESTED[name]) for each in rows]
         elif kind == "time" and isinstance(value, str):
             value = datetime.fromisoformat(value)
         elif value is not None:
@@ -217,6 +250,6 @@ def storable(value: Any) -> Any:
     """A name that is not UTF-8 reaches Python with surrogates, which Parquet cannot hold."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [storable(item) for item in value]
     return value

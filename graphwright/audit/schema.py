@@ -7,7 +7,7 @@ from graphwright.errors import StorageError
 # Raised only by a change that an older reader would misread. A new column does not raise it.
 FORMAT_VERSION = 1
 
-Kind = Literal["text", "texts", "time", "count", "shape", "measure", "bytes", "rows"]
+Kind = Literal["text", "texts", "time", "count", "shape", "measure", "flag", "bytes", "rows"]
 
 RESULTS: dict[str, Kind] = {
     "result_id": "text",
@@ -44,6 +44,9 @@ RESULTS: dict[str, Kind] = {
     "source_outputs": "texts",
     "exports": "rows",
     "measurements": "rows",
+    "candidates": "rows",
+    "disproved_result_id": "text",
+    "disproved": "texts",
 }
 
 EXPORTS: dict[str, Kind] = {
@@ -72,8 +75,27 @@ MEASUREMENTS: dict[str, Kind] = {
     "cpu": "text",
 }
 
+CANDIDATES: dict[str, Kind] = {
+    "export": "text",
+    "position": "count",
+    "weights": "text",
+    "activations": "text",
+    "io": "text",
+    "float_layers": "texts",
+    "chosen": "flag",
+    "reason": "text",
+    "bytes": "count",
+    "latency_ms": "measure",
+    "accuracy": "measure",
+    "accuracy_drop": "measure",
+    "agreement": "measure",
+    "max_error": "measure",
+    "cosine": "measure",
+    "sample_count": "count",
+}
+
 # A result holds these rows, so that one commit covers them. Queries see each as a table.
-NESTED = {"exports": EXPORTS, "measurements": MEASUREMENTS}
+NESTED = {"exports": EXPORTS, "measurements": MEASUREMENTS, "candidates": CANDIDATES}
 
 # The seal covers these columns in this order. Editing them would break every seal ever written.
 SEALED: dict[str, Kind] = {

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphwright.audit.compact import compact
-from graphwright.audit.rows import Measurement
+from graphwright.audit.rows import Candidate, Measurement
 from support.audit import answer, audit_json, edit_rows, files, record
 
 FIGURES = [
@@ -17,9 +17,16 @@ FIGURES = [
 ]
 
 
+SETTING = {"export": "npu", "weights": "int8", "activations": "int8", "io": "float32"}
+TRIED = [
+    Candidate(**SETTING, position=0, chosen=np.False_, reason="It misses the budget.", bytes=90),
+    Candidate(**SETTING, position=1, chosen=True, reason="Smallest.", float_layers=["conv"]),
+]
+
+
 def recorded(log, status):
     uris = {"source_uri": f"{log.location}/gone.pb", "output_uri": f"{log.location}/out.pb"}
-    return record(log, "kws.pb", status=status, measurements=FIGURES, **uris)
+    return record(log, "kws.pb", status=status, measurements=FIGURES, candidates=TRIED, **uris)
 
 
 @pytest.mark.parametrize("status", ["published", "rejected"])
@@ -35,6 +42,10 @@ def test_every_figure_comes_back(log, status):
                 ("npu", "latency_ms", 0.25, None, None, None, None, "Cortex-A76"),
             ]
         ]
+        assert answer(log, "SELECT position, chosen, float_layers, bytes FROM candidates") == [
+            (0, False, [], 90),
+            (1, True, ["conv"], None),
+        ]
         assert audit_json(log, "check")[0]["outcome"] != "fault"
         compact(log)
 
@@ -43,16 +54,21 @@ def test_a_commit_record_is_strict_json_and_brings_the_figures_back(log):
     result = recorded(log, "published")
     json.loads(Path(log.location, result.commit).read_text(), parse_constant=pytest.fail)
     files(log, "results")[0].unlink()
-    assert [each.measurements for each in log.recover()] == [FIGURES]
+    assert [(each.measurements, each.candidates) for each in log.recover()] == [(FIGURES, TRIED)]
 
 
 @pytest.mark.parametrize("status", ["published", "rejected"])
 @pytest.mark.parametrize(
-    "edit", [lambda rows: [], lambda rows: [rows[0] | {"value": 1.0}, *rows[1:]]]
+    ("table", "edit"),
+    [
+        ("measurements", lambda rows: []),
+        ("measurements", lambda rows: [rows[0] | {"value": 1.0}, *rows[1:]]),
+        ("candidates", lambda rows: [rows[0] | {"chosen": True}, *rows[1:]]),
+    ],
 )
-def test_an_altered_or_lost_figure_is_a_fault(log, status, edit):
+def test_an_altered_or_lost_figure_is_a_fault(log, status, table, edit):
     recorded(log, status)
     [path] = files(log, "results")
-    edit_rows(path, lambda rows: [r | {"measurements": edit(r["measurements"])} for r in rows])
+    edit_rows(path, lambda rows: [row | {table: edit(row[table])} for row in rows])
     [finding] = audit_json(log, "check", status=1)
     assert "altered" in finding["detail"]
