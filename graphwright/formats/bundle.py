@@ -1,19 +1,24 @@
 """Reads a checkpoint without loading TensorFlow: whether it is whole, and what it holds."""
 
 import math
+import struct
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from graphwright.errors import ModelError
 from graphwright.formats.crc import masked_crc
 from graphwright.formats.files import side_path
 from graphwright.formats.foreign import TABLE_MAGIC
 from graphwright.graph import wire
-from graphwright.graph.attrs import dims_of
+from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.blob import Blob
-from graphwright.graph.dtypes import dtype_of
+from graphwright.graph.dtypes import DType, dtype_of
 from graphwright.graph.interface import assets
-from graphwright.graph.model import Model
+from graphwright.graph.model import OWN_NAME, Model
 from graphwright.graph.schema import message_class
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT, VARIABLE_OPS, checkpoint_files
@@ -24,7 +29,7 @@ _DTYPE, _SHAPE, _SHARD_ID, _OFFSET, _SIZE, _CRC = range(1, 7)  # Of BundleEntryP
 
 
 def require_whole(model: Model, name: str) -> None:
-    """Refuse a model that lacks one of its files, or has only the start of a shard."""
+    """Refuse a model that lacks one of its files, or has a shard that is not all there."""
     if missing := next(_missing(model, name), None):
         raise ModelError(f"{name} is still uploading, or broken: {missing}")
 
@@ -45,24 +50,56 @@ def plain_tensors(model: Model, keys: Collection[str]) -> dict[str, Tensor]:
     indexes = [key for key in checkpoint_files(model) if key.endswith(".index")]
     if len(indexes) != 1:
         return {}
-    (_, first), *entries = _table(model.files[indexes[0]].read())
-    header, found = _integers(first), {}
-    for key, message in ((key.decode(errors="replace"), message) for key, message in entries):
-        if key in keys and not header[_IS_BIG_ENDIAN]:
-            entry = _integers(message)
-            shard = model.files[_shard(indexes[0], entry[_SHARD_ID], header)]
-            content = shard.slice(entry[_OFFSET], entry[_OFFSET] + entry[_SIZE])
-            parts = {each[0]: message[each[3] : each[4]] for each in wire.fields(Blob.of(message))}
-            dtype = dtype_of(entry[_DTYPE])
-            shape = dims_of(message_class("TensorShapeProto").FromString(parts.get(_SHAPE, b"")))
-            if (
-                shape is not None
-                and dtype.kind not in ("string", "opaque")
-                and content.size == math.prod(shape) * dtype.numpy.itemsize
-                and masked_crc(content.chunks()) == parts.get(_CRC)
-            ):
-                found[key] = Tensor(dtype, shape, content)
+    header, entries = _index(model.files[indexes[0]])
+    found = {}
+    for entry in (each for each in entries if each.key in keys and not header[_IS_BIG_ENDIAN]):
+        content = model.files[_shard(indexes[0], entry.shard, header)].slice(*entry.span)
+        if (
+            entry.shape is not None
+            and entry.dtype.kind not in ("string", "opaque")
+            and content.size == math.prod(entry.shape) * entry.dtype.numpy.itemsize
+            and _is_intact(entry, content)
+        ):
+            found[entry.key] = Tensor(entry.dtype, entry.shape, content)
     return found
+
+
+class _Entry(NamedTuple):
+    key: str
+    dtype: DType
+    shape: Dims
+    shard: int
+    span: tuple[int, int]
+    crc: bytes
+
+
+def _index(index: Blob) -> tuple[Counter[int], list[_Entry]]:
+    """The header's fields, and where each tensor or slice lies."""
+    (_, header), *rest = _table(index.read())
+    entries = []
+    for key, message in rest:
+        parts = {each[0]: message[each[3] : each[4]] for each in wire.fields(Blob.of(message))}
+        shape = dims_of(message_class("TensorShapeProto").FromString(parts.get(_SHAPE, b"")))
+        numbers, name = _integers(message), key.decode(errors="replace")
+        span = numbers[_OFFSET], numbers[_OFFSET] + numbers[_SIZE]
+        dtype, crc = dtype_of(numbers[_DTYPE]), parts.get(_CRC, bytes(4))
+        entries.append(_Entry(name, dtype, shape, numbers[_SHARD_ID], span, crc))
+    return _integers(header), entries
+
+
+def _is_intact(entry: _Entry, content: Blob) -> bool:
+    if not content.size or entry.dtype.kind == "opaque":  # A variant's checksum needs its decoder.
+        return True
+    if entry.dtype.kind != "string":
+        return masked_crc(content.chunks()) == entry.crc
+    # Strings start with their lengths as varints, which the checksum covers as 32-bit numbers.
+    count = math.prod(entry.shape or ())
+    try:
+        *lengths, start = _varints(content.read(0, min(10 * count, content.size)), 0, count)
+        fixed = struct.pack(f"<{count}I", *lengths)
+    except (IndexError, struct.error, wire.WireError):
+        return False
+    return masked_crc(chain([fixed], content.slice(start, content.size).chunks())) == entry.crc
 
 
 def _shard(index: str, number: int, header: Counter[int]) -> str:
@@ -85,6 +122,10 @@ def _missing(model: Model, name: str) -> Iterator[str]:
             yield from _missing_shards(model, key, name)
         else:
             yield f"its checkpoint is missing {side_path(key, name)}"
+    # The oldest format is one table.
+    for key in (key for key in checkpoint if key == OWN_NAME):
+        if (table := model.files[key]).read(max(table.size - len(TABLE_MAGIC), 0)) != TABLE_MAGIC:
+            yield f"{side_path(key, name)} is truncated or damaged"
     for graph in model.graphs if is_folder else ():
         for filename in assets(graph).values():
             if filename.startswith("/") or ".." in filename.split("/"):
@@ -96,19 +137,21 @@ def _missing(model: Model, name: str) -> Iterator[str]:
 
 def _missing_shards(model: Model, index: str, name: str) -> Iterator[str]:
     try:
-        header, *entries = (_integers(value) for _, value in _table(model.files[index].read()))
-    except (IndexError, ValueError, wire.WireError):
+        header, entries = _index(model.files[index])
+    except (IndexError, ValueError, DecodeError, wire.WireError):
         yield f"{side_path(index, name)} is truncated or damaged, or is not a checkpoint's index"
         return
-    ends: Counter[int] = Counter()
-    for entry in entries:
-        ends[entry[_SHARD_ID]] = max(ends[entry[_SHARD_ID]], entry[_OFFSET] + entry[_SIZE])
-    for shard in range(header[_NUM_SHARDS]):
-        key = _shard(index, shard, header)
-        if key not in model.files:
+    for number in range(header[_NUM_SHARDS]):
+        key = _shard(index, number, header)
+        held = sorted((each for each in entries if each.shard == number), key=lambda e: e.span)
+        end = max((each.span[1] for each in held), default=0)
+        if (shard := model.files.get(key)) is None:
             yield f"its checkpoint is missing {side_path(key, name)}"
-        elif (size := model.files[key].size) < ends[shard]:
-            yield f"{side_path(key, name)} has {size:,} of its {ends[shard]:,} bytes"
+        elif shard.size < end:
+            yield f"{side_path(key, name)} has {shard.size:,} of its {end:,} bytes"
+        else:  # A file can have its whole length before it has its content.
+            for entry in (each for each in held if not _is_intact(each, shard.slice(*each.span))):
+                yield f"{entry.key!r} in {side_path(key, name)} does not match its checksum"
 
 
 def _integers(message: bytes) -> Counter[int]:

@@ -42,6 +42,8 @@ class Container(ABC):
     is_folder: ClassVar[bool] = False
     # The word in a repository's `formats` without which such files are passed over.
     opt_in: ClassVar[str | None] = None
+    # Raised when the same files are opened or packed otherwise, to publish such models again.
+    version: ClassVar[int] = 1
 
     @classmethod
     @abstractmethod

@@ -6,6 +6,7 @@ They have no patch. Replay reads them to get the same graph before it applies th
 import json
 from collections.abc import Iterator, Sequence
 
+from graphwright.formats.keras_file import KerasFile
 from graphwright.graph.change import Change
 
 KERAS, ARCHIVE = "keras", "archive"
@@ -16,7 +17,7 @@ _MEMBER = "member/"
 def export_row(sha256: str, exporter: str) -> Change:
     return Change(
         rewrite=KERAS,
-        rewrite_version=_VERSION,
+        rewrite_version=str(KerasFile.version),
         action="modified",
         fields=["format"],
         value_after=json.dumps({"sha256": sha256, "exporter": exporter}),

@@ -1,5 +1,6 @@
-"""Loads, exports and runs a Keras file, in a sandbox of its own.
+"""Loads, exports and runs a Keras file with the Keras that wrote it, in a sandbox of its own.
 
+Keras 3 loads most of Keras 2's files, but silently computes some of their layers otherwise.
 TensorFlow numbers the functions that it traces from the start of the process, so only a new process
 exports the same bytes each time.
 """
@@ -12,20 +13,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
+from uuid import UUID
 
 from graphwright.errors import ModelError
 from graphwright.formats.files import ModelFiles
-from graphwright.formats.foreign import foreign_kind
-from graphwright.graph.blob import Blob
+from graphwright.formats.keras_file import loadable
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.keras_config import code_in, drop_keras_2_options
+from graphwright.runtime.keras_config import ConfigReader
 from graphwright.runtime.program import Feeds
 from graphwright.runtime.sandbox import new_sandbox
 
-_SUFFIXES = {b"PK": ".keras", b"\x89H": ".h5"}
 _MOST_CAUSE_CHARACTERS = 300
+_WEIGHTS = "model.weights.h5"
+# Earlier versions saved these functions of tf.nn by their bare names.
+_KERAS_2_ACTIVATIONS = ("leaky_relu", "log_softmax", "relu6", "silu")
 
 
 @dataclass(frozen=True)
@@ -46,17 +52,12 @@ class KerasExport:
 @contextmanager
 def keras_export(path: Path, scratch: Path) -> Iterator[KerasExport]:
     """Raises ModelError. The model stays loaded until the block ends."""
-    content = Blob.of_file(path)
-    if (suffix := _SUFFIXES.get(content.read(0, 2))) is None:
-        kind = foreign_kind(content, path.name) if content.size else "empty"
-        raise ModelError(f"it is {kind or 'neither a .keras archive nor an HDF5 file'}")
-    # Keras goes by the suffix, and may unpack the weights beside the file.
-    source, folder = scratch / f"source{suffix}", scratch / "export"
     scratch.mkdir(parents=True, exist_ok=True)
-    source.symlink_to(path.absolute())
+    (source, most_bytes), folder = loadable(path, scratch), scratch / "export"
     settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(scratch), "PYTHONHASHSEED": "0"}
     with new_sandbox(settings) as call:
         try:
+            call(_require_own_weights, str(source), most_bytes)
             exporter = call(_export, str(source), str(folder))
         except ChildLostError as error:
             raise ModelError(f"Keras {error} while it exported the model") from None
@@ -79,46 +80,102 @@ def _keras_cannot(action: str) -> Iterator[None]:
         raise ModelError(f"Keras cannot {action} it: {cause[:_MOST_CAUSE_CHARACTERS]}") from None
 
 
-def _config(source: str) -> Any:
+def _require_own_weights(source: str, most_bytes: int) -> None:
+    """HDF5 can take an array from any other file on the disk, or make a huge one of nothing."""
     import h5py
+    from h5py import h5d, h5l, h5o
 
-    if source.endswith(".keras"):
-        with zipfile.ZipFile(source) as archive:
-            return json.loads(archive.read("config.json"))
-    with h5py.File(source, "r") as file:
-        if "model_config" not in file.attrs:
-            raise ModelError("it holds no Keras model, and perhaps only weights; use model.save")
-        return json.loads(file.attrs["model_config"])
-
-
-def _copy_with(config: Any, source: str) -> str:
-    import h5py
-
-    copy = shutil.copyfile(source, f"{source}.edited.h5")
-    with h5py.File(copy, "r+") as file:
-        file.attrs["model_config"] = json.dumps(config)
-    return copy
+    path = Path(source, _WEIGHTS) if Path(source).is_dir() else source
+    with _keras_cannot("load"), h5py.File(path, "r") as file:
+        links: list[tuple[bytes, int]] = []
+        file.id.links.visit(lambda name, link: links.append((name, link.type)), info=True)
+        for name, kind in links:
+            outside = "" if kind in (h5l.TYPE_HARD, h5l.TYPE_SOFT) else "an external link"
+            array = h5o.open(file.id, name) if kind == h5l.TYPE_HARD else None
+            if isinstance(array, h5d.DatasetID):
+                storage = array.get_create_plist()
+                if storage.get_layout() == h5d.VIRTUAL:
+                    outside = "a virtual dataset"
+                elif storage.get_external_count():
+                    outside = "external storage"
+                else:
+                    values = array.get_space().get_simple_extent_npoints()
+                    most_bytes -= values * array.get_type().get_size()
+            if outside:
+                raise ModelError(
+                    f"its weight {name.decode(errors='replace')!r} lies in another file, through "
+                    f"{outside}; graphwright reads only the model's own file"
+                )
+    if most_bytes < 0:
+        raise ModelError("its weights unpack to more than the limit for a file of its size")
 
 
 @cache
-def _model(source: str) -> Any:
-    import keras
-
+def _model(source: str) -> tuple[Any, Any]:
+    """The model, and the Keras that loaded it."""
     with _keras_cannot("load"):
-        config = _config(source)
-        if found := list(dict.fromkeys(code_in(config))):
-            raise ModelError(
-                f"it needs code of its own, which graphwright never runs: {'; '.join(found[:5])}. "
-                "Call model.export() where that code is, and give the SavedModel"
-            )
-        if source.endswith(".h5") and drop_keras_2_options(config):
-            source = _copy_with(config, source)
-        keras.utils.set_random_seed(0)
-        return keras.saving.load_model(source, compile=False, safe_mode=True)
+        reader, path = (_archive if Path(source).is_dir() else _hdf5)(Path(source))
+        reader.keras.utils.set_random_seed(0)
+        if reader.is_keras_2:
+            return _load_keras_2(path, Path(source, _WEIGHTS)), reader.keras
+        return reader.keras.saving.load_model(path, compile=False, safe_mode=True), reader.keras
+
+
+def _load_keras_2(path: str, weights: Path) -> Any:
+    import tensorflow as tf
+    from tf_keras.src.saving import saving_api, saving_lib
+
+    # It would seek inside the archive, which takes time as the square of the weights' size.
+    store = saving_lib.H5IOStore
+    with patch.object(saving_lib, "H5IOStore", lambda *_, **__: store(str(weights), mode="r")):
+        activations = {name: getattr(tf.nn, name) for name in _KERAS_2_ACTIVATIONS}
+        return saving_api.load_model(path, activations, compile=False, safe_mode=True)
+
+
+def _hdf5(source: Path) -> tuple[ConfigReader, str]:
+    import h5py
+
+    with h5py.File(copy := shutil.copyfile(source, f"{source}.vetted.h5"), "r+") as file:
+        if "model_config" not in file.attrs:
+            raise ModelError("it holds no Keras model, and perhaps only weights; use model.save")
+        # Keras 3 always gives its version.
+        told = (file.attrs.get("keras_version", "2"), file.attrs.get("backend", "tensorflow"))
+        reader = _reader(*(each.decode() if isinstance(each, bytes) else each for each in told))
+        file.attrs["model_config"] = _vetted(file.attrs["model_config"], reader)
+    return reader, copy
+
+
+def _archive(folder: Path) -> tuple[ConfigReader, str]:
+    """Packs what was vetted, so that Keras can find nothing else in the archive."""
+    reader = _reader(json.loads((folder / "metadata.json").read_bytes())["keras_version"])
+    with zipfile.ZipFile(copy := f"{folder}.keras", "w", strict_timestamps=False) as archive:
+        archive.writestr("config.json", _vetted((folder / "config.json").read_bytes(), reader))
+        for path in (folder / "metadata.json", folder / _WEIGHTS, *folder.glob("assets/**/*")):
+            archive.write(path, path.relative_to(folder))
+    return reader, copy
+
+
+def _reader(version: str, backend: str = "tensorflow") -> ConfigReader:
+    is_keras_2 = version.partition(".")[0] in ("0", "1", "2")
+    return ConfigReader(import_module("tf_keras" if is_keras_2 else "keras"), version, backend)
+
+
+def _vetted(text: str | bytes, reader: ConfigReader) -> str:
+    config = reader.for_inference(json.loads(text))
+    if found := list(dict.fromkeys(reader.code_in(config))):
+        raise ModelError(
+            f"it needs code or files of its own, which graphwright never runs or reads: "
+            f"{'; '.join(found[:5])}. Call model.export() where those are, and give the SavedModel"
+        )
+    if changed := next(reader.changed_meanings(config), None):
+        raise ModelError(
+            f"Keras {reader.version} wrote it, and no Keras of today computes it alike: {changed}. "
+            "Freeze its graph with that Keras, and give the graph"
+        )
+    return json.dumps(config)
 
 
 def _export(source: str, folder: str) -> str:
-    import keras
     import tensorflow as tf
     from tensorflow.core.protobuf.fingerprint_pb2 import FingerprintDef
     from tensorflow.python.framework.func_graph import FuncGraph
@@ -128,37 +185,65 @@ def _export(source: str, folder: str) -> str:
     FuncGraph.variables = listed.setter(
         lambda graph, variables: listed.fset(graph, sorted(variables, key=lambda v: v._unique_id))
     )
-    model = _model(source)
-    # Export calls this with no flag, and layers such as RandomFlip then act as in training.
-    object.__setattr__(model, "__call__", partial(model.__call__, training=False))
+    model, keras = _model(source)
+    is_keras_2 = keras.__name__ == "tf_keras"
     with _keras_cannot("export"):
-        model.export(folder, format="tf_saved_model", verbose=False)
+        (_export_keras_2 if is_keras_2 else _export_keras_3)(model, folder)
     path = Path(folder, "fingerprint.pb")
     fingerprint = FingerprintDef.FromString(path.read_bytes())
     fingerprint.ClearField("uuid")  # It is drawn at random.
     path.write_bytes(fingerprint.SerializeToString(deterministic=True))
-    return f"Keras {keras.__version__} on TensorFlow {tf.__version__}"
+    name = "tf-keras" if is_keras_2 else "Keras"
+    return f"{name} {keras.__version__} on TensorFlow {tf.__version__}"
+
+
+def _export_keras_3(model: Any, folder: str) -> None:
+    # Export calls this with no flag, and layers such as RandomFlip then act as in training.
+    object.__setattr__(model, "__call__", partial(model.__call__, training=False))
+    model.export(folder, format="tf_saved_model", verbose=False)
+
+
+def _export_keras_2(model: Any, folder: str) -> None:
+    """With the endpoint and the keys that Keras 3 would give it."""
+    import tensorflow as tf
+    import tf_keras
+
+    if not model.inputs:
+        raise ModelError("it does not give its input's shape; build the model, and save it again")
+    # A state, or the arguments of a TensorFlow call, may hold the batch size.
+    kinds = {type(layer).__name__ for layer in model._flatten_layers()}
+    is_batch_free = not (model.stateful or kinds & {"TFOpLambda", "TensorFlowOpLayer"})
+    specs = [
+        tf.TensorSpec([None, *x.shape[1:]] if is_batch_free and x.shape else x.shape, x.dtype, name)
+        for x, name in zip(model.inputs, model.input_names, strict=True)
+    ]
+    signature = [tf.nest.pack_sequence_as(model.input, specs)]
+    # An LSTM or a GRU puts a random name on its pair of CPU and GPU functions.
+    with patch("uuid.uuid4", side_effect=(UUID(int=number) for number in count())):
+        archive = tf_keras.export.ExportArchive()
+        archive.track(model)
+        archive.add_endpoint("serve", lambda inputs: model(inputs, training=False), signature)
+        archive.write_out(folder)
 
 
 def _run(source: str, trials: list[list[Feeds]]) -> list[list[Feeds]]:
-    model = _model(source)
-    layers = model._flatten_layers()
-    stateful = [layer for layer in layers if getattr(layer, "stateful", False)]
+    model, keras = _model(source)
+    recurrent = (each for each in model._flatten_layers() if isinstance(each, keras.layers.RNN))
+    stateful = [layer for layer in recurrent if layer.stateful]
     results = []
     with _keras_cannot("run"):
         for steps in trials:
             for layer in stateful:
-                layer.reset_state()
-            results.append([_predict(model, feeds) for feeds in steps])
+                layer.reset_states()
+            results.append([_predict(model, keras, feeds) for feeds in steps])
     return results
 
 
-def _predict(model: Any, feeds: Feeds) -> Feeds:
-    import keras
+def _predict(model: Any, keras: Any, feeds: Feeds) -> Feeds:
     import tensorflow as tf
 
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-    given = keras.tree.map_structure(lambda x: tf.constant(feeds[x.name]), inputs)
+    given = tf.nest.map_structure(lambda x: tf.constant(feeds[x.name]), inputs)
     outputs = model(given, training=False)
     if isinstance(outputs, dict):
         return {key: each.numpy() for key, each in outputs.items()}

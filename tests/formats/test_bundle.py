@@ -51,6 +51,26 @@ def test_a_half_uploaded_model_is_refused(whole, tmp_path, path, size, cause):
         check(folder)
 
 
+@pytest.mark.parametrize(
+    "last",
+    [np.ones(9, "float32"), np.array([b"a", b"b" * 200, b"", b"the last"], object), b"one string"],
+)
+@pytest.mark.parametrize("is_sliced", [False, True])
+def test_a_shard_whose_tail_is_zeros_is_refused(whole, tmp_path, last, is_sliced):
+    folder = shutil.copytree(whole, tmp_path / "model")
+    size = np.size(last)
+    tf.raw_ops.SaveV2(
+        prefix=str(folder / "variables/variables"),
+        tensor_names=["a", "z"],
+        shape_and_slices=["", f"{2 * size} 0,{size}" if is_sliced and np.ndim(last) else ""],
+        tensors=[tf.ones(3), last],
+    )
+    check(folder)
+    (folder / SHARD).write_bytes((folder / SHARD).read_bytes()[:-2] + bytes(2))
+    with pytest.raises(ModelError, match=f"in {SHARD} does not match its checksum"):
+        check(folder)
+
+
 def test_an_asset_outside_the_folder_is_refused(whole, tmp_path):
     main = shutil.copytree(whole, tmp_path / "model") / "saved_model.pb"
     main.write_bytes(main.read_bytes().replace(b"words.txt", b"../../s.x"))

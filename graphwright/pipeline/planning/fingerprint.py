@@ -69,7 +69,9 @@ def _identity(location: str) -> str:
 def fingerprint(
     source: str, found: ListedModel, recipe: ResolvedRecipe, destination: str, output: Container
 ) -> str:
-    return _digest(source, found.identity, recipe.sha256, destination, output.main)[:32]
+    version = found.container.version
+    opening = [version] if version > 1 else []  # Stored digests of the first version lack it.
+    return _digest(source, found.identity, recipe.sha256, destination, output.main, *opening)[:32]
 
 
 def state(fingerprint: str, own: Iterable[Entry], shared: Iterable[Entry]) -> str:

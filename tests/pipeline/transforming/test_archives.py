@@ -7,6 +7,7 @@ import tarfile
 import time
 import zipfile
 
+import numpy as np
 import pytest
 
 from graphwright import apply_recipe, load_model
@@ -25,7 +26,7 @@ def tar(files, *extra, prefix="./"):
             made.addfile(info)
         for name, content in files.items():
             info = tarfile.TarInfo(prefix + name)
-            info.size, info.mode, info.mtime = len(content), 0o755, 1e9
+            info.size, info.mode, info.mtime = len(content), 0o755, 10**9
             made.addfile(info, io.BytesIO(content))
     return buffer.getvalue()
 
@@ -151,6 +152,16 @@ def header_alone(size):
     return gzip.compress(special(tarfile.REGTYPE, size=size).tobuf())
 
 
+def cut_tar(after, padding=0):
+    """Cut that many bytes into its second header."""
+    content = gzip.decompress(tar({"m.pb": graph_file(), "labels.txt": b"cat"}))
+    return content[: content.index(b"./labels.txt") + after] + bytes(padding)
+
+
+def long_header(kind, size):
+    return gzip.compress(special(kind, size=size).tobuf(tarfile.GNU_FORMAT))
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -167,6 +178,13 @@ def header_alone(size):
         (lambda: tar(contents())[:-8] + bytes(8), "is truncated"),
         (lambda: zipped(contents())[:-30], "is truncated"),
         (lambda: b"", "is truncated"),
+        (lambda: cut_tar(0), "lacks the mark that ends a tar archive"),
+        (lambda: cut_tar(100), "lacks the mark that ends a tar archive"),
+        (lambda: cut_tar(100, padding=4096), "lacks the mark that ends a tar archive"),
+        (lambda: gzip.compress(cut_tar(100)), "lacks the mark that ends a tar archive"),
+        (lambda: long_header(tarfile.GNUTYPE_LONGNAME, 3 << 30), "extended headers pass the limit"),
+        (lambda: long_header(tarfile.XHDTYPE, 3 << 30), "extended headers pass the limit"),
+        (lambda: long_header(tarfile.XGLTYPE, -1024), "extended headers pass the limit"),
         (lambda: zipped(OTHERS), "holds no SavedModel, checkpoint or graph file; label_map.pbtxt"),
         (lambda: zipped({"m.pb": graph_file(scale="s")}), "m.pb: freeze: no placeholder 'scale'"),
     ],
@@ -175,6 +193,30 @@ def test_a_bad_archive_is_refused_by_its_cause(fleet, make, cause):
     fleet.upload({"m.tar.gz": make()})
     (error,) = fleet.run().errors
     assert (cause in error, fleet.outputs()) == (True, {}), error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp932"])
+def test_a_zips_names_keep_their_bytes(tmp_path, encoding):
+    folder, notes = "表示".encode(encoding), "一覧表".encode(encoding)  # In cp932, 表 ends in \\.
+    stand_ins = {b"F" * len(folder): folder, b"N" * len(notes): notes}
+    files = {"F" * len(folder) + "/m.pb": graph_file(), "N" * len(notes): b"kept", "é": b""}
+    content = zipped(files)
+    for stand_in, name in stand_ins.items():
+        content = content.replace(stand_in, name)
+    (tmp_path / "m.zip").write_bytes(content)
+    source = archive.unpack(tmp_path / "m.zip", tmp_path / "in")
+    (graph,) = (key for key in source.files if key.endswith("m.pb"))
+    archive.pack(source, source.files | {f"{graph}.new": source.files[graph]}, tmp_path / "out.zip")
+    after = members((tmp_path / "out.zip").read_bytes())
+    assert after.pop((folder + b"/m.pb.new").decode("cp437"))[2] == graph_file()
+    assert after == members(content)
+
+
+def test_a_zip_may_use_bzip2(tmp_path):
+    content = np.random.default_rng(0).bytes(5000) * 3
+    with zipfile.ZipFile(path := tmp_path / "m.zip", "w", zipfile.ZIP_BZIP2) as made:
+        made.writestr("a", content)
+    assert archive.unpack(path, tmp_path / "in").files["a"].read_bytes() == content
 
 
 def test_a_zip_is_measured_before_any_of_it_is_unpacked(tmp_path, monkeypatch):

@@ -8,12 +8,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 from keras import layers
 
 from graphwright import apply_recipe
 from graphwright.pipeline.init import examine
 from graphwright.pipeline.transforming import from_keras
-from graphwright.runtime.keras_config import code_in
+from graphwright.runtime.keras_config import ConfigReader
 from support.containers import saved_model
 from support.repository import tree, write_tree
 
@@ -65,21 +66,35 @@ def test_a_keras_file_is_published_as_a_saved_model_and_replays(local_site, mode
     assert (site.plan().jobs, site.audit_outcomes()) == ([], ["replayed"])
 
 
-def test_rewrite_takes_an_h5_file_even_with_keras_2s_options(model, tmp_path):
-    with h5py.File(saved(model, tmp_path / "m.h5"), "r+") as file:
-        config = file.attrs["model_config"].replace('"unroll"', '"time_major": false, "unroll"')
-        file.attrs["model_config"] = config.replace('"depth_mul', '"groups": 1, "depth_mul')
-    done = apply_recipe(tmp_path / "m.h5", {}, output=tmp_path / "out")
+def test_rewrite_takes_an_h5_file(model, tmp_path):
+    done = apply_recipe(saved(model, tmp_path / "m.h5"), {}, output=tmp_path / "out")
     assert (done.result.verification, done.changes["rewrite"][0].as_py()) == ("equivalent", "keras")
     assert_serves(tmp_path / "out", model)
 
 
-def test_a_stateful_layer_starts_each_trial_afresh(tmp_path):
-    stack = [keras.Input(batch_shape=(2, 4, 3)), layers.LSTM(3, stateful=True)]
-    done = apply_recipe(
-        saved(keras.Sequential(stack), tmp_path / "m.keras"), {}, output=tmp_path / "m"
-    )
+def test_a_keras_2_archive_is_published_as_keras_2_predicts_and_replays(local_site, tmp_path):
+    old = tf_keras.layers
+    image, ids = tf_keras.Input((5, 5, 3), name="in/1"), tf_keras.Input((2,), dtype="int32")
+    seen = old.ConvLSTM1D(2, 2)(old.RandomFlip()(image / 255 + 1))
+    read = old.LSTM(3, return_sequences=True)(old.Embedding(5, 2)(ids))
+    attended = old.MultiHeadAttention(2, 2)(read, read)[:, 0]
+    model = tf_keras.Model([image, ids], [tf.reduce_mean(seen, 1), attended])
+    local_site.upload({"m.keras": saved(model, tmp_path / "m.keras").read_bytes()})
+    local_site.recipe, local_site.settings = INFERENCE, {"formats": "keras"}
+    (result,) = local_site.run().results
+    assert (result.error, result.verification) == (None, "equivalent")
+    assert_serves(local_site.ready.uri("m"), model)
+    assert local_site.audit_outcomes() == ["replayed"]
+
+
+def test_a_stateful_layer_is_published_at_rest_and_keeps_its_state(tmp_path):
+    model = keras.Sequential([keras.Input(batch_shape=(2, 5, 3)), layers.LSTM(3, stateful=True)])
+    done = apply_recipe(saved(model, tmp_path / "m.keras"), {}, output=tmp_path / "m")
     assert done.result.verification == "equivalent"
+    loaded = tf.saved_model.load(str(tmp_path / "m"))
+    expected = [model(IMAGE[:, 0]).numpy() for _ in range(3)]
+    assert np.abs(expected[0] - expected[1]).max() > 1e-3
+    np.testing.assert_allclose([loaded.serve(IMAGE[:, 0]) for _ in range(3)], expected, atol=1e-5)
 
 
 def test_an_export_that_is_not_the_keras_model_is_rejected(tmp_path, monkeypatch):
@@ -130,6 +145,11 @@ def config_of(model, path):
 
 @pytest.mark.parametrize("name", ["m.keras", "m.h5"])
 def test_code_is_found_by_its_layer(model, tmp_path, name):
+    reader = ConfigReader(keras, keras.__version__)
+
+    def code_in(config):
+        return reader.code_in(reader.for_inference(config))
+
     assert list(code_in(config_of(with_code(), tmp_path / name))) == [
         "layer 'half' uses the custom function halved",
         "layer 'twice' is the custom class Doubler",
