@@ -4,8 +4,8 @@ import hashlib
 import re
 import threading
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from uuid import UUID
@@ -19,12 +19,13 @@ from prefect.states import Pending
 from prefect.types.entrypoint import EntrypointType
 
 from graphwright.config.pipeline import Pipeline, Uploads
+from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.publish import publish_repositories, shared_pool
 from graphwright.runtime.progress import say
 from graphwright.tasks.pool import Pool, preload
 from graphwright.uploads.inbox import Inbox
-from graphwright.uploads.watcher import RunStarter, Watcher
+from graphwright.uploads.watcher import Watcher
 
 _STOP_SECONDS = 30
 _LONG_POLL_SECONDS = 20  # SQS's limit.
@@ -116,11 +117,35 @@ class UploadRuns:
             say(f"warning: run {run.id} was lost: {describe(error)}")
 
 
-def watch(path: Path, uploads: Uploads, runs: RunStarter, stopped: threading.Event) -> None:
-    """Drive the watcher, and outlast faults in S3, SQS and Prefect."""
-    warn = _Warnings()
+@contextmanager
+def watching(
+    path: Path, uploads: Uploads, deployment: UUID, stopped: threading.Event
+) -> Iterator[None]:
+    """Publish uploads until the block ends, which cancels the runs in progress."""
+    warn, runs = _Warnings(), UploadRuns(deployment)
     inbox = Inbox(uploads.queue, warn) if uploads.queue else None
-    watcher = Watcher(path, runs, warn, inbox)
+    arguments = (_watch, Watcher(path, runs, warn, inbox), inbox, uploads, warn, stopped)
+    thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        runs.close()
+        if inbox and inbox.held:
+            thread.join(_STOP_SECONDS)
+            with suppress(GraphwrightError):  # They reappear by themselves, only later.
+                inbox.release()
+
+
+def _watch(
+    watcher: Watcher,
+    inbox: Inbox | None,
+    uploads: Uploads,
+    warn: Callable[[str], None],
+    stopped: threading.Event,
+) -> None:
+    """Outlasts faults in S3, SQS and Prefect."""
     while not stopped.is_set():
         try:
             if inbox:
@@ -129,7 +154,9 @@ def watch(path: Path, uploads: Uploads, runs: RunStarter, stopped: threading.Eve
             until_due = max(watcher.seconds_until_due(), _SHORTEST_WAIT_SECONDS)
             if inbox:
                 stopped.wait(_SHORTEST_WAIT_SECONDS)  # A burst of events shares one listing.
-                inbox.receive(int(min(until_due - _SHORTEST_WAIT_SECONDS, _LONG_POLL_SECONDS)))
+                # A poll that outlived `serve` would take the messages that it gives back.
+                longest = _SHORTEST_WAIT_SECONDS if inbox.held else _LONG_POLL_SECONDS
+                inbox.receive(int(min(until_due - _SHORTEST_WAIT_SECONDS, longest)))
             else:
                 stopped.wait(min(until_due, uploads.poll_seconds))
         except Exception as error:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import threading
-from contextvars import copy_context
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 from uuid import UUID
@@ -35,12 +35,7 @@ def serve_pipeline(path: str | os.PathLike[str]) -> None:
 
 
 def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
-    from graphwright.flows.deployments import (
-        UploadRuns,
-        nightly_deployment,
-        upload_deployment,
-        watch,
-    )
+    from graphwright.flows.deployments import nightly_deployment, upload_deployment, watching
 
     stopped = threading.Event()
     deployments = [nightly_deployment(path, pipeline)]
@@ -53,15 +48,11 @@ def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
 
     if nightly := pipeline.nightly:
         say(f"Serving {deployments[0].full_name} at '{nightly.cron}', {nightly.timezone}")
-    runs = None
-    if uploads := pipeline.uploads:
-        how = f"events from {uploads.queue}" if uploads.queue else "polling"
-        say(f"Serving {deployments[1].full_name} by {how}")
-        runs = UploadRuns(ids[1])
-        arguments = (watch, path, uploads, runs, stopped)
-        threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
-
-    try:
+    with ExitStack() as stack:
+        if uploads := pipeline.uploads:
+            how = f"events from {uploads.queue}" if uploads.queue else "polling"
+            say(f"Serving {deployments[1].full_name} by {how}")
+            stack.enter_context(watching(path, uploads, ids[1], stopped))
         while not stopped.is_set():
             try:
                 asyncio.run(_execute_runs(deployments, stopped))
@@ -75,10 +66,6 @@ def _serve(path: Path, pipeline: Pipeline, is_local: bool) -> None:
                 for number in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(number, lambda *_: stopped.set())
                 stopped.wait(_RECONNECT_SECONDS)
-    finally:
-        stopped.set()
-        if runs:
-            runs.close()
     say("Stopped")
 
 

@@ -69,8 +69,8 @@ def _unknown_columns(table: str, schema: pa.Schema) -> list[str]:
     # A tool that has rewritten a file may have stored the folder's date in it.
     unknown = set(schema.names) - {*TABLES[table], "date"}
     for name in NESTED.keys() & schema.names:
-        fields = schema.field(name).type.value_type
-        unknown |= {f"{name}.{each.name}" for each in fields if each.name not in NESTED[name]}
+        if pa.types.is_struct(row := schema.field(name).type.value_type):
+            unknown |= {f"{name}.{each}" for each in row.names if each not in NESTED[name]}
     return sorted(unknown)
 
 

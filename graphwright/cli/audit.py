@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from graphwright.cli.terminal import FORMATS, print_json, print_line
-from graphwright.errors import GraphwrightError
+from graphwright.errors import ConfigError, GraphwrightError
 
 if TYPE_CHECKING:
     from graphwright.audit.log import AuditLog
@@ -106,7 +106,7 @@ def audit() -> None:
 @click.argument("statement", metavar='"SELECT ..."')
 @_question
 def sql(statement: str, log: "AuditLog", scope: "Scope", form: str) -> None:
-    """Run DuckDB SQL over the views results, changes and current.
+    """Run DuckDB SQL over the views results, current, changes, exports and measurements.
 
     \b
     Example:
@@ -211,7 +211,7 @@ def check(log: "AuditLog", scope: "Scope", form: str) -> None:
 
     Exits 1 if a row is missing or altered, or an output or a kept copy was changed. A result
     whose source has gone or whose output a later result replaced is not replayable, which is no
-    fault.
+    fault. Exits 2 if there is no result to check.
 
     \b
     Example:
@@ -222,6 +222,9 @@ def check(log: "AuditLog", scope: "Scope", form: str) -> None:
     from graphwright.pipeline.fetch import fetch_model
 
     findings = check_log(log, fetch_model, scope, show_progress)
+    if not findings:
+        why = "it has no results" if log.is_empty() else "none of its results matches the options"
+        raise ConfigError(f"nothing was checked in the log at {log.store.uri()}: {why}")
     print_findings(findings, form)
     sys.exit(int(any(finding.outcome == "fault" for finding in findings)))
 

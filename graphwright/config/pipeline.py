@@ -246,6 +246,10 @@ class AlertSource(Settings):
     def _one_source(self) -> Self:
         if (self.env is None) == (self.secret is None):
             raise ValueError("give either `env` or `secret`")
+        # Warnings quote the name, so it must not be the URL itself.
+        if not re.fullmatch(r"[\w.-]+", self.env or self.secret or ""):
+            key, noun = ("env", "an environment variable") if self.env else ("secret", "a block")
+            raise fault([key], f"expected the name of {noun}; a URL goes straight into `urls`")
         return self
 
 

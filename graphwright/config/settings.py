@@ -18,6 +18,11 @@ from graphwright.storage.locations import absolute
 Model = TypeVar("Model", bound=BaseModel)
 Steps = Sequence[str | int]
 
+# An alert's URL is a credential. No message quotes what is under its key, and as a slip in the YAML
+# can put it anywhere, none gives more than the scheme of a URL that is not a bucket's or a queue's.
+_SECRET_KEY = "alerts"
+_URL = re.compile(r"\b(?!s3://|https://sqs\.)(\w+://)\S*[^\s';:]")
+
 _WANTS_TEXT = ("string_type", "path_type")
 _EXPECTED = {
     "model_type": "keys and values",
@@ -60,6 +65,13 @@ def fault(steps: Steps, cause: str) -> ValidationError:
 
 
 def load_settings(model: type[Model], path: Path) -> Model:
+    try:
+        return _load(model, path)
+    except ConfigError as error:
+        raise ConfigError(_URL.sub(r"\1...", str(error))) from None
+
+
+def _load(model: type[Model], path: Path) -> Model:
     from graphwright.config.document import Document
 
     document = Document(path)
@@ -93,8 +105,9 @@ def _explain(model: type[BaseModel], data: Any, error: ValidationError) -> tuple
     if first["type"] == "extra_forbidden":
         valid = sorted(set(_keys_at(model, steps[:-1])))
         hint = did_you_mean(str(steps[-1]), valid)
+        key = "" if _SECRET_KEY in steps[:1] and not hint else f" {steps[-1]!r}"
         hint = hint or (f"; the keys are {', '.join(valid)}" if valid else "")
-        where, cause = steps[:-1], f"unknown key {steps[-1]!r}{hint}"
+        where, cause = steps[:-1], f"unknown key{key}{hint}"
     elif first["type"] == "missing":
         where, cause = steps[:-1], f"the key {steps[-1]!r} is missing"
     else:
@@ -110,7 +123,8 @@ def _cause(error: ErrorDetails) -> str:
     cause = f"expected {expected}" if expected else error["msg"].replace("Input should", "must")
     if given is None:
         return f"{cause}, and no value is given"
-    if isinstance(given, dict | list) or "@" in str(given):  # An address may hold a password.
+    is_secret = _SECRET_KEY in error["loc"][:1] or "@" in str(given)  # As in user:password@host.
+    if is_secret or isinstance(given, dict | list):
         return cause
     cause += f", not {str(given)[:60]!r}"
     if error["type"] == "literal_error":

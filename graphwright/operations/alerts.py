@@ -10,6 +10,7 @@ once, and one that could not be delivered is sent by the next run.
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -38,6 +39,15 @@ _MOST_CHARACTERS = 300
 _RUNS = "alerts/%runs/"
 _BEAT_SECONDS = 60
 _SILENCE_SECONDS = 300
+_QUOTING_LOGGERS = (
+    "apprise",
+    "urllib3.connection",
+    "urllib3.connectionpool",
+    "urllib3.poolmanager",
+    "urllib3.util.retry",
+)
+
+_one_delivery_at_a_time = threading.Lock()
 
 
 class Item(NamedTuple):
@@ -99,20 +109,34 @@ class Messenger:
 def _deliver(url: str, title: str, body: str, is_good: bool) -> None:
     from apprise import Apprise, NotifyFormat, NotifyType
 
-    # Both write the URL into their own messages.
-    loggers = [logging.getLogger(name) for name in ("apprise", "urllib3.connectionpool")]
-    were_disabled = [logger.disabled for logger in loggers]
-    for logger in loggers:
-        logger.disabled = True
-    try:
-        if (service := Apprise.instantiate(url.strip())) is None:
-            raise GraphwrightError("Apprise does not know this kind of URL, or a part is missing")
-        kind = NotifyType.SUCCESS if is_good else NotifyType.FAILURE
-        if not Apprise(service).notify(body, title, kind, body_format=NotifyFormat.TEXT):
-            raise GraphwrightError("the alert could not be delivered")
-    finally:
-        for logger, was_disabled in zip(loggers, were_disabled, strict=True):
-            logger.disabled = was_disabled
+    kind = NotifyType.SUCCESS if is_good else NotifyType.FAILURE
+    with _no_logging():
+        try:
+            service = Apprise.instantiate(url.strip())
+            if service is not None and Apprise(service).notify(
+                body, title, kind, body_format=NotifyFormat.TEXT
+            ):
+                return
+        except Exception as error:  # Its text may quote the URL.
+            raise GraphwrightError(f"Apprise failed with {type(error).__name__}") from None
+    if service is None:
+        raise GraphwrightError("Apprise does not know this kind of URL, or a part is missing")
+    raise GraphwrightError("the alert could not be delivered")
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    """These libraries write the URL into their own messages."""
+    loggers = [logging.getLogger(name) for name in _QUOTING_LOGGERS]
+    with _one_delivery_at_a_time:  # Another thread's end would switch them on again.
+        were_disabled = [logger.disabled for logger in loggers]
+        for logger in loggers:
+            logger.disabled = True
+        try:
+            yield
+        finally:
+            for logger, was_disabled in zip(loggers, were_disabled, strict=True):
+                logger.disabled = was_disabled
 
 
 def tell(

@@ -77,6 +77,12 @@ class Inbox:
         for each in self._in_batches(self._sqs.delete_message_batch, "delete", messages):
             self.held.pop(each.id, None)
 
+    def release(self) -> None:
+        """Give back what is held, so that the next `serve` need not wait for it to reappear."""
+        show, held = self._sqs.change_message_visibility_batch, list(self.held.values())
+        for each in self._in_batches(show, "give back", held, VisibilityTimeout=0):
+            self.held.pop(each.id, None)
+
     def keep_hidden(self) -> None:
         now, held = time.monotonic(), list(self.held.values())
         due = [each for each in held if now - each.hidden_at > _HIDDEN_SECONDS / 2]

@@ -6,7 +6,7 @@ changing, and then the planner decides as it does at night. Polling is the same 
 
 import json
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import inf
@@ -46,15 +46,15 @@ class _Upload:
     due: float  # When to ask the planner about it: never, once there is nothing left to ask.
     starts: int = 0
     run: str | None = None
+    retry_at: float = -inf
     messages: tuple[str, ...] = ()
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.due < inf and not self.starts
 
 
 class Watcher:
-    """Keeps nothing that matters: after a restart, listings and the audit log say the same."""
+    """Keeps nothing that matters: after a restart, the queue, listings and the log say the same.
+
+    So a message stays on the queue until the planner has nothing left to do for its models.
+    """
 
     def __init__(
         self,
@@ -71,11 +71,14 @@ class Watcher:
         self._clock = clock
         self._uploads: dict[str, dict[str, _Upload]] = {}
         self._going: dict[str, float] = {}  # When each unfinished run was started.
+        self._placed: set[str] = set()  # The held messages whose models have been looked for.
 
     def seconds_until_due(self) -> float:
         """How soon `look` has something to do, even if nothing more is uploaded."""
-        dues = (upload.due for known in self._uploads.values() for upload in known.values())
-        return min(dues, default=inf) - self._clock()
+        return min((each.due for each in self._every_upload()), default=inf) - self._clock()
+
+    def _every_upload(self) -> Iterator[_Upload]:
+        return (upload for known in self._uploads.values() for upload in known.values())
 
     def look(self) -> None:
         """List, start a run for the models that are ready, and acknowledge what is dealt with."""
@@ -85,7 +88,11 @@ class Watcher:
     def _look(self) -> None:
         recent = [run for run, at in self._going.items() if self._clock() - at < LOST_SECONDS]
         going = self._runs.unfinished(recent) if recent else set()
+        ended = self._going.keys() - going
         self._going = {run: self._going[run] for run in going}
+        for upload in self._every_upload():
+            if upload.messages and upload.run in ended and upload.starts:
+                upload.due = self._clock()
         if len(self._going) >= MOST_RUNS_AT_ONCE:
             return
         pipeline = load_pipeline(self._path)  # Each run reads it afresh, so plans must too.
@@ -103,18 +110,19 @@ class Watcher:
             except GraphwrightError as error:
                 self._warn(f"{repository.name}: {error}")
                 unplaced.update(*hints.values())
+        self._placed = {each.id for each in messages} - unplaced
         if ready:
             self._start(ready)
         if self._inbox:
-            uploads = (upload for known in self._uploads.values() for upload in known.values())
-            kept = unplaced.union(*(upload.messages for upload in uploads if upload.is_waiting))
+            kept = unplaced.union(*(u.messages for u in self._every_upload() if u.due < inf))
             self._inbox.acknowledge([each for each in messages if each.id not in kept])
 
     def _ready(self, pipeline: Pipeline, repository: Repository, hints: Hints) -> list[str]:
         """The quiet models that need a run: neither published nor tried, or their run was lost."""
         now = self._clock()
         known = self._uploads[repository.name]
-        if self._inbox and not hints and all(upload.due > now for upload in known.values()):
+        has_news = not self._placed.issuperset(each for ids in hints.values() for each in ids)
+        if self._inbox and not has_news and all(upload.due > now for upload in known.values()):
             return []
         quiet_seconds = pipeline.uploads.quiet_seconds if pipeline.uploads else 0
         known = self._uploads[repository.name] = self._list(repository, hints, now, quiet_seconds)
@@ -138,7 +146,9 @@ class Watcher:
                     f"{repository.name}/{model}: {MOST_STARTS} runs did not finish it; "
                     "it waits for the next full run or upload"
                 )
-        return [model for model, upload in due.items() if upload.due < inf]
+            else:
+                upload.due = max(upload.due, upload.retry_at)
+        return [model for model, upload in due.items() if upload.due <= now]
 
     def _list(
         self, repository: Repository, hints: Hints, began: float, quiet_seconds: float
@@ -183,7 +193,8 @@ class Watcher:
         for repository, names in models.items():
             for name in names:
                 upload = self._uploads[repository][name]
-                upload.due = self._clock() + FIRST_RETRY_SECONDS * 2**upload.starts
+                upload.retry_at = self._clock() + FIRST_RETRY_SECONDS * 2**upload.starts
+                upload.due = upload.retry_at
                 upload.starts += 1
                 upload.run = run
 

@@ -102,7 +102,6 @@ def test_config_names_the_log(fleet, tmp_path):
         ["show", "a"],
         ["node", "x"],
         ["trace", "abcdef"],
-        ["check"],
     ],
     ids=lambda question: question[0],
 )
@@ -111,6 +110,16 @@ def test_an_empty_log_gives_empty_tables(any_log, question):
     assert len(audit(any_log, *question, "--format", "csv").stdout.splitlines()) == 1
     assert f"The audit log at {any_log.location} is empty" in audit(any_log, *question).stderr
     assert any_log.store.list() == []
+
+
+@pytest.mark.parametrize(
+    "options", [["--repository", "other"], ["--only", "b/**"], ["--since", "2100-01-01"]]
+)
+def test_a_check_of_nothing_is_no_success(log, options):
+    assert "it has no results" in audit(log, "check", status=2).stderr
+    record(log, "a", status="failed")
+    audit(log, "check")
+    assert "nothing was checked" in audit(log, "check", *options, "--json", status=2).stderr
 
 
 def test_an_empty_log_has_every_column(log):

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -118,6 +119,30 @@ def test_notifications_with_a_server_of_its_own(moto_bucket, no_server, tmp_path
         ("a b+c=é", "published", "upload"),
         ("broken.pb", "failed", "upload"),
     ]
+
+
+def test_an_announced_upload_is_published_after_a_restart(
+    fleet, moto_bucket, misbehaving, tmp_path
+):
+    sqs = moto_bucket.server.client("sqs")
+    queue = sqs.create_queue(QueueName=moto_bucket.name)["QueueUrl"]
+    fleet = Fleet(moto_bucket.uri(), tmp_path / "pipeline.yaml")
+    uploads = {"queue": queue, "quiet_seconds": 0}
+    fleet.configure(misbehaving, uploads=uploads)
+    fleet.upload({"a/hang.pbtxt": model(name="hang")})
+    place = {"bucket": {"name": moto_bucket.name}, "object": {"key": "raw/a/hang.pbtxt"}}
+    event = {"Records": [{"eventName": "ObjectCreated:Put", "s3": place}]}
+    sqs.send_message(QueueUrl=queue, MessageBody=json.dumps(event))
+    with fleet.started("serve") as serve:
+        serve.until((tmp_path / "hung").exists)
+        assert serve.stop(signal.SIGTERM) == 0
+    visible = sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["All"])["Attributes"]
+    assert visible["ApproximateNumberOfMessages"] == "1"
+
+    fleet.configure(uploads=uploads)
+    with fleet.started("serve") as serve:
+        serve.until(lambda: fleet.outputs() == ["a/hang.pbtxt"])
+        assert serve.stop(signal.SIGTERM) == 0
 
 
 def test_a_run_that_is_killed_is_reported_at_once(fleet, misbehaving, tmp_path):

@@ -3,11 +3,13 @@
 import json
 import logging
 import signal
+import traceback
 
 import pytest
 
-from graphwright.config.pipeline import load_pipeline
+from graphwright.config.pipeline import Alerts, load_pipeline
 from graphwright.errors import ConfigError
+from graphwright.operations.alerts import Messenger
 from support.fleet import Fleet, model, of_run, summary_of
 from support.webhook import TOKEN, webhook
 
@@ -113,3 +115,53 @@ def test_a_wrong_url_is_not_quoted(tmp_path, urls):
     with pytest.raises(ConfigError, match=r"alerts\.urls\[0\]") as raised:
         load_pipeline(tmp_path / "pipeline.yaml")
     assert TOKEN not in str(raised.value)
+
+
+URL = f"json://127.0.0.1/{TOKEN}"
+SLIPS = [
+    "alerts: {urls: [{env: URL}]}",
+    "alerts: {urls: [{secret: URL}]}",
+    "alerts: {urls: {env: URL}}",
+    "alerts: URL",
+    "alerts: TOKEN",
+    "alerts: [URL]",
+    "alerts: {URL}",
+    "alerts: {urls: {URL}}",
+    "alerts: {urls: {URL, URL}}",
+    "alerts: {urls: [{env: A, json://127.0.0.1/a,TOKEN}]}",
+    "alerts: {urls: [URL}",
+    "alerts:\n  urls:\n    - URL:",
+    "alerts:\n  urls:\n    - URL: on",
+    "alerts:\n  urls:\n    - !URL",
+    "alerts:\n  urls:\n    - *URL",
+    "alerts:\n  urls:URL",
+    "alerts:\n  urls:\n  -URL:",
+    "alerts:\n  urls:\nURL:",
+    "alerts:\n  urls:\n- URL",
+    "alert: {urls: [URL]}",
+    "keep: 2\n  - URL",
+    "nightly: URL",
+    "nightly:\n  cron: '@daily'\n  timezone: UTC\n    - URL",
+    "uploads: {URL}",
+]
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_a_url_in_the_wrong_place_is_refused_and_not_quoted(tmp_path, slip):
+    path = tmp_path / "pipeline.yaml"
+    rest = "audit: log\nrecipes: {r: {}}\n"
+    rest += "repositories: [{name: a, source: i, destination: o, recipe: r}]"
+    path.write_text(f"{rest}\n{slip}\n".replace("URL", URL).replace("TOKEN", TOKEN))
+    with pytest.raises(ConfigError, match=r"pipeline\.yaml:\d+: ") as raised:
+        load_pipeline(path)
+    assert TOKEN not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_fault_inside_apprise_is_a_warning_with_no_url(monkeypatch):
+    def fail(url):
+        raise ValueError(url)
+
+    monkeypatch.setattr("apprise.Apprise.instantiate", fail)
+    warnings = []
+    assert not Messenger(Alerts(urls=[URL]), str, warnings.append).send("Run", {})
+    assert warnings == ["alerts.urls[0]: Apprise failed with ValueError"]

@@ -190,16 +190,40 @@ def test_its_own_outputs_start_nothing(notified, queue):
     assert len(queue) == 0
 
 
-def test_a_message_is_acknowledged_only_once_its_run_exists(notified, queue):
-    notified.fleet.upload({"a/x.pbtxt": model()})
-    queue.announce("raw/a/x.pbtxt")
+def test_a_message_is_acknowledged_only_once_its_model_is_dealt_with(notified, queue, monkeypatch):
+    notified.fleet.upload({"a/x.pbtxt": model(), "a/broken.pb": b""})
+    queue.announce("raw/a/x.pbtxt", "raw/a/broken.pb")
     notified.prefect_is_down = True
     with pytest.raises(ConnectionError):
         notified.settle()
-    assert len(queue) == 1
     notified.prefect_is_down = False
-    assert notified.look() == [["x.pbtxt"]]
-    assert len(queue) == 0
+    assert notified.look() == [["broken.pb", "x.pbtxt"]]
+    with monkeypatch.context() as patch:
+        patch.setattr(S3Store, "list", lambda *_, **__: pytest.fail("nothing is new"))
+        assert notified.look(1) == []
+    assert (notified.look(100), len(queue)) == ([], 2)
+    notified.finish_runs()
+    assert (notified.look(), len(queue)) == ([], 0)
+
+
+def test_a_lost_run_keeps_its_message_and_its_pause(notified, queue):
+    notified.fleet.upload({"a/x.pbtxt": model()})
+    queue.announce("raw/a/x.pbtxt")
+    assert notified.settle() == [["x.pbtxt"]]
+    notified.going.clear()
+    assert (notified.look(1), len(queue)) == ([], 1)
+    assert notified.look(watcher.FIRST_RETRY_SECONDS) == [["x.pbtxt"]]
+
+
+def test_an_upload_outlives_a_kill_just_after_its_run_starts(notified, queue, monkeypatch):
+    monkeypatch.setattr("graphwright.uploads.inbox._HIDDEN_SECONDS", 1)
+    notified.fleet.upload({"a/x.pbtxt": model()})
+    queue.announce("raw/a/x.pbtxt")
+    assert notified.settle() == [["x.pbtxt"]]
+    notified.going.clear()
+    notified.inbox = Inbox(queue.url, notified.warnings.append)
+    notified.restart()
+    assert wait_for(notified.settle) == [["x.pbtxt"]]
 
 
 def test_a_message_is_kept_while_its_repository_cannot_be_planned(notified, queue):
