@@ -28,15 +28,18 @@ class FlatEdge(NamedTuple):
 
 
 class FlatGraph:
-    """`nodes` has producers first, a loop's back edges aside. Control edges are left out."""
+    """`nodes` has producers first, a loop's back edges aside. Control edges are left out.
 
-    def __init__(self, graph: Graph, roots: Iterable[Edge]) -> None:
-        self.graph = graph
+    With a `branch`, each conditional stands for that branch, and each loop for one round.
+    """
+
+    def __init__(self, graph: Graph, roots: Iterable[Edge], branch: int | None = None) -> None:
+        self.graph, self.roots, self._branch = graph, list(roots), branch
         self.nodes: dict[NodePath, Node] = {}
         self.inputs: dict[NodePath, list[FlatEdge]] = {}
         self._bodies: dict[NodePath, Body | None] = {(): graph.main}
         self._opened = 0
-        pending = [(self.resolve(edge).site, False) for edge in roots][::-1]
+        pending = [(self.resolve(edge).site, False) for edge in self.roots][::-1]
         while pending:
             site, is_ready = pending.pop()
             body = self.body(site)
@@ -63,7 +66,8 @@ class FlatGraph:
             body = self.body(site)
             if edge.node not in body:
                 caller = self.body(calls)
-                edge = caller.data(caller[calls[-1]])[body.arguments.index(edge.node)]
+                from_end = body.arguments.index(edge.node) - len(body.arguments)
+                edge = caller.data(caller[calls[-1]])[from_end]
                 calls = calls[:-1]
             elif (function := self._open(site)) and 0 <= edge.port < len(function.header.ret):
                 calls, edge = site, function.results()[edge.port]
@@ -73,13 +77,14 @@ class FlatGraph:
     def _open(self, site: NodePath) -> Body | None:
         body = self.body(site)
         node = body[site[-1]]
-        if node.op not in Trait.CALL and node.op not in body.functions:
+        is_control = self._branch is not None and node.op in Trait.CONDITIONAL | Trait.WHILE
+        if node.op not in Trait.CALL and node.op not in body.functions and not is_control:
             return None
         if site not in self._bodies:
             self._bodies[site] = None
             found = bindings(body, node)
             if found and len(site) < _MAX_DEPTH and self._opened < _MAX_OPENED_NODES:
-                function = found[0].function
+                function = found[-1 if self._branch or node.op in Trait.WHILE else 0].function
                 self._opened += len(function)
                 self._bodies[site] = function if _is_plain(function) else None
         return self._bodies[site]

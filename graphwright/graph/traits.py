@@ -67,6 +67,26 @@ class Trait:
     BATCH_NORM: Ops
     FUSED_BATCH_NORM: Ops
     UNIFORM: Ops  # Draws from [0, 1).
+    # Corners, at which runtimes may differ
+    EQUAL: Ops  # Tests for equality, or for its lack.
+    DIVIDE_WHOLE: Ops  # Gives a whole quotient, or a remainder.
+    BITWISE: Ops
+    ROUND: Ops
+    CLIP: Ops
+    PICK: Ops  # Gives some elements of its first input, or their magnitudes, in another order.
+    RANK: Ops  # Gives positions in order of value, so ties matter.
+    SUPPRESS: Ops  # Non-max suppression.
+    FILTER: Ops  # How many results it gives depends on the values.
+    ACCUMULATE: Ops  # Combines the elements that share an index or a value.
+    UNSORTED_SEGMENT: Ops
+    LOOKUP: Ops  # Finds keys in a table.
+    GUARD: Ops  # Can keep a NaN or an infinity out of its result.
+    PARTIAL: Ops  # Is not finite where its last input is zero or negative.
+    SQUASH: Ops  # Gives nearly the same result for all large inputs.
+    SIZED: Ops  # An integer input sets the size of its result, or how long it runs.
+    RESIZE: Ops
+    WINDOW: Ops  # Needs an input of some least size.
+    SPECTRUM: Ops
     # Strings
     PARSE_EXAMPLE: Ops
     DECODE_IMAGE: Ops
@@ -141,6 +161,32 @@ _TABLE = {
     "BatchMatMul BatchMatMulV2 BatchMatMulV3": "LAYER BATCH_MATMUL",
     "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3": "BATCH_NORM FUSED_BATCH_NORM SAME_SHAPE",
     "BatchNormWithGlobalNormalization": "BATCH_NORM",
+    "Equal NotEqual": "EQUAL",
+    "FloorDiv TruncateDiv FloorMod TruncateMod Mod Div": "DIVIDE_WHOLE",
+    "BitwiseAnd BitwiseOr BitwiseXor Invert LeftShift RightShift": "BITWISE",
+    "Round Rint Floor Ceil": "ROUND",
+    "Maximum Minimum ClipByValue": "CLIP",
+    "Max Min Abs TopKV2 ReverseV2 Roll GatherNd SplitV PadV2 MirrorPad": "PICK",
+    "TensorListFromTensor TensorListGetItem": "PICK",
+    "ArgMax ArgMin TopKV2 InTopKV2": "RANK",
+    "NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3": "RANK SUPPRESS FILTER",
+    "NonMaxSuppressionV4 NonMaxSuppressionV5 CombinedNonMaxSuppression": "RANK SUPPRESS FILTER",
+    "Where DynamicPartition ListDiff": "FILTER",
+    "Unique UniqueV2 UniqueWithCounts UniqueWithCountsV2 ScatterNd DynamicStitch": "ACCUMULATE",
+    "TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin": "ACCUMULATE",
+    "Bincount DenseBincount SegmentSum SegmentMean SegmentMax SegmentMin": "ACCUMULATE SIZED",
+    "SegmentProd SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN": "ACCUMULATE SIZED",
+    "UnsortedSegmentSum UnsortedSegmentProd": "ACCUMULATE UNSORTED_SEGMENT SIZED",
+    "UnsortedSegmentMax UnsortedSegmentMin": "ACCUMULATE UNSORTED_SEGMENT SIZED",
+    "LookupTableFind LookupTableFindV2": "LOOKUP",
+    "Select SelectV2 DivNoNan MulNoNan Xdivy Xlogy Xlog1py": "GUARD",
+    "Div RealDiv Reciprocal Log Sqrt Rsqrt": "PARTIAL",
+    "Sigmoid Tanh Softmax": "SQUASH",
+    "Fill Range LinSpace Tile BroadcastTo Pad PadV2 OneHot ScatterNd SparseToDense": "SIZED",
+    "TensorListReserve TensorArrayV3 While StatelessWhile RaggedRange RandomUniform": "SIZED",
+    "ResizeNearestNeighbor ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate": "RESIZE",
+    "Conv2D Conv3D DepthwiseConv2dNative MaxPool AvgPool MaxPool3D AvgPool3D": "WINDOW",
+    "RFFT FFT AudioSpectrogram AudioMicrofrontend": "WINDOW SPECTRUM",
     "ParseExample ParseExampleV2 ParseSingleExample": "PARSE_EXAMPLE",
     "ParseSequenceExample ParseSequenceExampleV2 ParseSingleSequenceExample": "PARSE_EXAMPLE",
     "DecodeJpeg DecodeAndCropJpeg DecodePng DecodeImage DecodeBmp": "DECODE_IMAGE",
