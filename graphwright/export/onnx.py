@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 from graphwright.export.lowering.precision import lower_bfloat16
 from graphwright.export.lowering.quirks import unshare_functions
+from graphwright.export.onnx_ops import handlers, opset_for
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.runners.onnx import OnnxRunner, import_onnxruntime
 
-_OPSET = 17
 
 
 class Onnx(Target):
@@ -40,18 +40,22 @@ class Onnx(Target):
         with imported(graph.path).as_default() as whole:
             # It insists on an input, which a graph of constants does not have.
             spare = [] if graph.inputs else [tf.compat.v1.placeholder(tf.float32, []).name]
+        graph_def = whole.as_graph_def()
+        bodies = (graph_def.node, *(each.node_def for each in graph_def.library.function))
+        opset = opset_for({node.op for body in bodies for node in body})
         model, _ = tf2onnx.convert.from_graph_def(
-            whole.as_graph_def(),
+            graph_def,
             name=path.stem,
             input_names=[each.tensor for each in graph.inputs] + spare,
             output_names=[each.tensor for each in graph.outputs],
-            opset=_OPSET,
+            opset=opset,
+            custom_op_handlers=handlers(),
         )
         del model.graph.input[: len(spare)]
         # It leaves an op that it cannot convert in the graph, and only logs that.
         nodes = [node for each in _graphs(model.graph) for node in each.node]
         if left := [
-            node.op_type for node in nodes if not onnx.defs.has(node.op_type, _OPSET, node.domain)
+            node.op_type for node in nodes if not onnx.defs.has(node.op_type, opset, node.domain)
         ]:
             raise ConversionError("tf2onnx cannot convert every op", left)
         # Its order and its names depend on memory addresses, and on the models before this one.

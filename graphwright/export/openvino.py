@@ -11,7 +11,9 @@ from graphwright.export.target import ConversionError, Prepared, Target, importe
 from graphwright.runners.openvino import OpenVinoRunner, import_openvino
 
 _LACKING = re.compile(
-    r"No (?:translator|conversion rule) found for(?: operations:)? ([\w>, ]+?)(?: node|$)", re.M
+    r"No (?:translator|conversion rule) found for(?: operations:)? ([\w>, ]+?)(?: node|$)"
+    r"|^-- (\w+) with a message",
+    re.M,
 )
 
 
@@ -39,7 +41,7 @@ class OpenVino(Target):
             model = ov.convert_model(graph.path, output=[each.tensor for each in graph.outputs])
         except Exception as error:
             found = _LACKING.findall(str(error))
-            ops = [op for each in found for op in re.findall(r"[\w>]+", each)]
+            ops = [op for each in found for op in re.findall(r"[\w>]+", " ".join(each))]
             raise ConversionError(str(error), ops) from None
         _name(model, graph)
         _narrow(model, graph)

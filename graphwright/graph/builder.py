@@ -74,7 +74,7 @@ class Builder:
         controls = [each for each in operands if isinstance(each, Edge) and each.is_control]
         data = [each for each in operands if not (isinstance(each, Edge) and each.is_control)]
         definition = op_definition(op)
-        declared = _arguments(definition, len(data)) if definition else [None] * len(data)
+        declared = arguments_of(definition, len(data)) if definition else [None] * len(data)
         types: dict[str, object] = dict(attrs)
         edges: dict[int, Edge] = {}
         # Plain values come last, to take the type of the operands beside them.
@@ -115,7 +115,7 @@ def _is_fraction(value: object) -> bool:
     return array.dtype.kind == "f" and array.size > 0  # To numpy, an empty list is of floats.
 
 
-def _arguments(definition: Message, count: int) -> list[Message | None]:
+def arguments_of(definition: Message, count: int) -> list[Message | None]:
     """The op's argument for each data input. Those that are lists share the spare inputs."""
     arguments = definition.input_arg
     lists = [bool(each.number_attr or each.type_list_attr) for each in arguments]
