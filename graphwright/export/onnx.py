@@ -14,7 +14,6 @@ from graphwright.export.target import ConversionError, Prepared, Target, importe
 from graphwright.runners.onnx import OnnxRunner, import_onnxruntime
 
 
-
 class Onnx(Target):
     """An .onnx file, for ONNX Runtime."""
 

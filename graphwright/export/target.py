@@ -1,7 +1,7 @@
 """What a target is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -101,6 +101,8 @@ class Target(BaseModel, ABC):
     lowerings: ClassVar[tuple[Callable[[Work], None], ...]] = ()
     # Ops that it converts, and gets wrong. Those that it lacks are spelt out when it says so.
     distrusted: ClassVar[tuple[str, ...]] = ()
+    # Whether it keeps the names of inputs apart from those of outputs.
+    has_signatures: ClassVar[bool] = False
     has_svdf: ClassVar[bool] = False
     carries_bcq: ClassVar[bool] = False
 
@@ -125,6 +127,14 @@ class Target(BaseModel, ABC):
     @property
     def is_lossy(self) -> bool:
         return self.weights in ("float16", "int8")
+
+    def named_apart(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Port]:
+        """The outputs. Where names are shared, one that has an input's key gets `:0` after it."""
+        taken = set() if self.has_signatures else {port.name for port in inputs}
+        return [
+            port._replace(name=f"{port.name}:0") if port.is_key and port.name in taken else port
+            for port in outputs
+        ]
 
     def require_installed(self) -> None:
         for module in self.modules:

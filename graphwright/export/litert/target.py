@@ -28,6 +28,7 @@ class LiteRt(Target):
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert",)
     lowerings = (fix_list_shapes, lower_tensor_arrays, lower_half_precision)
     distrusted = ("FakeQuantWithMinMaxVarsPerChannel", "Softplus")
+    has_signatures: ClassVar[bool] = True
     has_svdf: ClassVar[bool] = True
     carries_bcq: ClassVar[bool] = True
 
