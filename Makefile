@@ -11,7 +11,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--constraint constraints.txt --editable ".[dask,dev,litert,onnx,openvino]"
+		--constraint constraints.txt --editable ".[dask,dev,litert,litert_micro,onnx,openvino]"
 	touch $@
 
 demo: setup

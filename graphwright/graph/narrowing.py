@@ -34,12 +34,18 @@ def obstacle(weights: Array, to: Narrow) -> str | None:
     return None
 
 
-def narrowed(weights: Array, to: Narrow, channel_axes: Sequence[int]) -> Narrowed:
-    """In int8, each channel has its own scale, and zero stays zero."""
+def narrowed(
+    weights: Array, to: Narrow, channel_axes: Sequence[int], least_share: float = 0
+) -> Narrowed:
+    """In int8, each channel has its own scale, and zero stays zero.
+
+    No scale is less than `least_share` of the greatest.
+    """
     if to == "float16":
         return Narrowed(weights.astype(np.float16))
     channels = {axis % weights.ndim for axis in channel_axes}
     within = tuple(axis for axis in range(weights.ndim) if axis not in channels)
     scale = np.abs(weights).max(within, keepdims=True) / np.float32(127)
+    scale = np.maximum(scale, scale.max() * np.float32(least_share))
     scale[scale < np.finfo(np.float32).tiny] = 1
     return Narrowed(np.rint(weights / scale).astype(np.int8), scale)

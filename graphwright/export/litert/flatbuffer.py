@@ -13,49 +13,104 @@ from graphwright.runners.runner import Port
 
 _ACTIVATIONS = {"None": "NONE", "Relu": "RELU", "Relu6": "RELU6", "Tanh": "TANH"}
 _DEQUANTIZE_VERSIONS = {"float16": 3, "int8": 5}
-_ABSENT = -1
+ABSENT = -1
+_LAST_OLD_CODE = 127
+_DATA_ALIGNMENT = 16
 
 
 class Flatbuffer:
     def __init__(self, content: bytes) -> None:
         from ai_edge_litert import schema_py_generated
 
-        self._schema: Any = schema_py_generated
-        self._model = self._schema.ModelT.InitFromPackedBuf(content)
-        self._main = self._model.subgraphs[0]
+        self.schema: Any = schema_py_generated
+        self.model = self.schema.ModelT.InitFromPackedBuf(content)
+        self.main = self.model.subgraphs[0]
         # The reader gives read-only arrays, and None for a list that is empty.
-        for graph in self._model.subgraphs:
+        for graph in self.model.subgraphs:
             graph.operators = graph.operators or []
             for each in (graph, *graph.operators):
                 each.inputs, each.outputs = _indexes(each.inputs), _indexes(each.outputs)
 
     def serialised(self) -> bytes:
-        import flatbuffers
-
-        builder = flatbuffers.Builder()
-        builder.Finish(self._model.Pack(builder), file_identifier=b"TFL3")
+        builder = _builder()
+        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+    def strip(self) -> None:
+        """Leave only what a runtime reads. In a small model, the rest outweighs the weights."""
+        model = self.model
+        buffers, numbers = [self.schema.BufferT()], {b"": 0}
+        for graph in model.subgraphs:
+            self._drop_unused_tensors(graph)
+            graph.name = None
+            for index, tensor in enumerate(graph.tensors):
+                if graph is not self.main or index not in (*graph.inputs, *graph.outputs):
+                    tensor.name = b"_%x" % index  # Compilers tell tensors apart by name.
+                if tensor.quantization is None or tensor.quantization.scale is None:
+                    tensor.quantization = None
+                else:
+                    tensor.quantization.min = tensor.quantization.max = None
+                tensor.shape = np.array(_indexes(tensor.shape), np.int32)
+                buffer = model.buffers[tensor.buffer]
+                content = b"" if buffer.data is None else buffer.data.tobytes()
+                tensor.buffer = numbers.setdefault(content, len(buffers))
+                buffers += [buffer] * (tensor.buffer == len(buffers))
+        operators = [each for graph in model.subgraphs for each in graph.operators]
+        used = sorted({each.opcodeIndex for each in operators})
+        for each in operators:
+            each.opcodeIndex = used.index(each.opcodeIndex)
+        model.operatorCodes = [model.operatorCodes[index] for index in used]
+        model.buffers = buffers
+        model.description = model.metadata = model.metadataBuffer = None
+
+    def _drop_unused_tensors(self, graph: Any) -> None:
+        lists = [
+            edges for each in (graph, *graph.operators) for edges in (each.inputs, each.outputs)
+        ]
+        for each in (each for each in graph.operators if each.intermediates is not None):
+            each.intermediates = _indexes(each.intermediates)
+            lists.append(each.intermediates)
+        used = sorted({index for edges in lists for index in edges} - {ABSENT})
+        places = {index: at for at, index in enumerate(used)} | {ABSENT: ABSENT}
+        for edges in lists:
+            edges[:] = [places[index] for index in edges]
+        for signature in (self.model.signatureDefs or ()) if graph is self.main else ():
+            for entry in (*(signature.inputs or ()), *(signature.outputs or ())):
+                entry.tensorIndex = places[entry.tensorIndex]
+        graph.tensors = [graph.tensors[index] for index in used]
+
+    def op(self, operator: Any) -> str:
+        """Such as `CONV_2D`."""
+        code = self.model.operatorCodes[operator.opcodeIndex]
+        if code.customCode:
+            return str(code.customCode.decode())
+        return _name(self.schema.BuiltinOperator, max(code.builtinCode, code.deprecatedBuiltinCode))
+
+    def dtype(self, tensor: Any) -> str:
+        return _name(self.schema.TensorType, tensor.type).lower()
 
     def custom_ops(self) -> set[str]:
         return {
-            each.customCode.decode() for each in self._model.operatorCodes or () if each.customCode
+            each.customCode.decode() for each in self.model.operatorCodes or () if each.customCode
         }
 
     def outputs(self) -> list[tuple[str, Array | None]]:
         """Each one's name, and its value if it is a constant."""
-        tensors = [self._main.tensors[index] for index in self._main.outputs]
-        return [(each.name.decode(), self._value(each)) for each in tensors]
+        tensors = [self.main.tensors[index] for index in self.main.outputs]
+        return [(each.name.decode(), self.value(each)) for each in tensors]
 
     def lacking(self, weights: Mapping[str, Array]) -> list[str]:
         """Those of these weights that no operator reads, as they are or transposed."""
-        held = [value for _, _, value in self._weights()] if weights else []
-        return [name for name, each in weights.items() if not any(_same(each, v) for v in held)]
+        held = [value for _, _, value in self.weights()] if weights else []
+        return [
+            name for name, each in weights.items() if not any(same_weights(each, v) for v in held)
+        ]
 
     def close_seams(self, cells: Sequence[SvdfCell | None]) -> None:
         """Join the last outputs to the last inputs, each through its cell or else directly."""
         if not cells:
             return
-        main, count = self._main, len(cells)
+        main, count = self.main, len(cells)
         seams = list(zip(main.outputs[-count:], main.inputs[-count:], cells, strict=True))
         del main.outputs[-count:], main.inputs[-count:]
         for leaving, entering, cell in seams:
@@ -73,32 +128,34 @@ class Flatbuffer:
 
     def narrow(self, how: Callable[[Array], Narrowed | None], spare: Mapping[str, Array]) -> None:
         """LiteRT widens such weights once, when it prepares the model."""
-        for graph, index, value in list(self._weights()):
-            narrow = None if any(_same(each, value) for each in spare.values()) else how(value)
+        for graph, index, value in list(self.weights()):
+            narrow = (
+                None if any(same_weights(each, value) for each in spare.values()) else how(value)
+            )
             if narrow is None:
                 continue
             tensor = graph.tensors[index]
-            stored = self._constant(graph, f"{tensor.name.decode()}/stored", narrow.values)
+            stored = self.constant(graph, f"{tensor.name.decode()}/stored", narrow.values)
             if narrow.scale is not None:
-                parameters = self._schema.QuantizationParametersT()
+                parameters = self.schema.QuantizationParametersT()
                 parameters.scale = narrow.scale.ravel()
                 parameters.zeroPoint = np.zeros(narrow.scale.size, np.int64)
                 parameters.quantizedDimension = int(np.argmax(narrow.scale.shape))
                 graph.tensors[stored].quantization = parameters
             buffer, tensor.buffer = tensor.buffer, 0
-            if all(t.buffer != buffer for each in self._model.subgraphs for t in each.tensors):
-                self._model.buffers[buffer].data = None
+            if all(t.buffer != buffer for each in self.model.subgraphs for t in each.tensors):
+                self.model.buffers[buffer].data = None
             version = _DEQUANTIZE_VERSIONS[narrow.values.dtype.name]
-            graph.operators.insert(0, self._operator("DEQUANTIZE", [stored], index, version))
+            graph.operators.insert(0, self.operator("DEQUANTIZE", [stored], index, version))
 
     def name(self, key: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> None:
         """Give the inputs and outputs their public names, as tensors and in a signature."""
-        main, signature = self._main, self._schema.SignatureDefT()
+        main, signature = self.main, self.schema.SignatureDefT()
         signature.signatureKey = key
         # One tensor may be both, and then keeps the input's name.
         signature.outputs = self._mapped(outputs, main.outputs)
         signature.inputs = self._mapped(inputs, main.inputs)
-        self._model.signatureDefs = [signature]
+        self.model.signatureDefs = [signature]
         for index, port in zip(main.inputs, inputs.values(), strict=True):
             if port.dims is not None:  # The converter sets each open dim to 1, which may not run.
                 main.tensors[index].shape = list(port.usual_shape)
@@ -106,32 +163,34 @@ class Flatbuffer:
     def add_outputs(self, leading: Mapping[str, Array], trailing: Mapping[str, Array]) -> None:
         """Each gets a tensor of its own, where the converter would merge those that are equal."""
         before, after = (
-            [self._constant(self._main, *each) for each in side.items()]
+            [self.constant(self.main, *each) for each in side.items()]
             for side in (leading, trailing)
         )
-        self._main.outputs = [*before, *self._main.outputs, *after]
+        self.main.outputs = [*before, *self.main.outputs, *after]
 
     def _mapped(self, ports: Mapping[str, Port], indexes: list[int]) -> list[Any]:
         entries = []
         for name, index in zip(ports, indexes, strict=True):
-            entries.append(entry := self._schema.TensorMapT())
+            entries.append(entry := self.schema.TensorMapT())
             entry.name, entry.tensorIndex = name, index
-            self._main.tensors[index].name = name.encode()
+            self.main.tensors[index].name = name.encode()
         return entries
 
     def _svdf(self, cell: SvdfCell, x: int, y: int) -> Any:
         """The state is [batch, filters, memory], with the newest value last."""
-        main, schema = self._main, self._schema
+        main, schema = self.main, self.schema
         signature = main.tensors[x].shapeSignature
         if signature is not None and -1 in signature:
             raise ConversionError("the SVDF builtin keeps state, so it needs a fixed batch size")
         scope = cell.y.rpartition(":")[0]
         names = (f"{scope}/{part}" for part in ("weights_feature", "weights_time", "bias"))
-        weights = [self._constant(main, *each) for each in zip(names, cell.weights, strict=False)]
+        # The bias is optional in the format, but TFLite Micro crashes without one.
+        values = [*cell.weights, np.zeros(len(cell.weights[0]) // cell.rank, np.float32)]
+        weights = [self.constant(main, *each) for each in zip(names, values, strict=False)]
         batch = int(main.tensors[x].shape[0])
-        state = self._tensor(main, f"{scope}/state", "float32", (batch, cell.weights[1].size))
+        state = self.tensor(main, f"{scope}/state", "float32", (batch, cell.weights[1].size))
         main.tensors[state].isVariable, main.tensors[y].name = True, scope.encode()
-        operator = self._operator("SVDF", [x, *[*weights, _ABSENT][:3], state], y)
+        operator = self.operator("SVDF", [x, *weights, state], y)
         operator.builtinOptionsType = schema.BuiltinOptions.SVDFOptions
         options = operator.builtinOptions = schema.SVDFOptionsT()
         options.rank = cell.rank
@@ -139,54 +198,79 @@ class Flatbuffer:
         options.fusedActivationFunction = getattr(schema.ActivationFunctionType, activation)
         return operator
 
-    def _operator(self, op: str, inputs: list[int], output: int, version: int = 1) -> Any:
-        number = getattr(self._schema.BuiltinOperator, op)
-        codes = self._model.operatorCodes = self._model.operatorCodes or []
+    def opcode(self, op: str, version: int = 1) -> int:
+        number = getattr(self.schema.BuiltinOperator, op)
+        codes = self.model.operatorCodes = self.model.operatorCodes or []
         if (number, version) not in (known := [(each.builtinCode, each.version) for each in codes]):
-            codes.append(code := self._schema.OperatorCodeT())
-            code.builtinCode, code.deprecatedBuiltinCode, code.version = number, number, version
+            codes.append(code := self.schema.OperatorCodeT())
+            code.builtinCode, code.version = number, version
+            code.deprecatedBuiltinCode = min(number, _LAST_OLD_CODE)
             known.append((number, version))
-        operator = self._schema.OperatorT()
-        operator.opcodeIndex = known.index((number, version))
+        return known.index((number, version))
+
+    def operator(self, op: str, inputs: list[int], output: int, version: int = 1) -> Any:
+        operator = self.schema.OperatorT()
+        operator.opcodeIndex = self.opcode(op, version)
         operator.inputs, operator.outputs = inputs, [output]
         return operator
 
-    def _tensor(self, graph: Any, name: str, dtype: str, shape: Sequence[int]) -> int:
-        graph.tensors.append(tensor := self._schema.TensorT())
+    def tensor(self, graph: Any, name: str, dtype: str, shape: Sequence[int]) -> int:
+        graph.tensors.append(tensor := self.schema.TensorT())
         tensor.name, tensor.shape, tensor.hasRank = name.encode(), list(shape), True
-        tensor.type = getattr(self._schema.TensorType, dtype.upper())
+        tensor.type = getattr(self.schema.TensorType, dtype.upper())
         return len(graph.tensors) - 1
 
-    def _constant(self, graph: Any, name: str, value: Array) -> int:
-        index = self._tensor(graph, name, value.dtype.name, value.shape)
-        graph.tensors[index].buffer = len(self._model.buffers)
-        self._model.buffers.append(buffer := self._schema.BufferT())
+    def constant(self, graph: Any, name: str, value: Array) -> int:
+        index = self.tensor(graph, name, value.dtype.name, value.shape)
+        graph.tensors[index].buffer = len(self.model.buffers)
+        self.model.buffers.append(buffer := self.schema.BufferT())
         buffer.data = np.frombuffer(value.tobytes(), np.uint8)
         return index
 
-    def _value(self, tensor: Any) -> Array | None:
-        data = self._model.buffers[tensor.buffer].data
+    def value(self, tensor: Any) -> Array | None:
+        data = self.model.buffers[tensor.buffer].data
         if data is None or not len(data):
             return None
-        types = vars(self._schema.TensorType)
-        dtype = next(name.lower() for name, number in types.items() if number == tensor.type)
-        return np.frombuffer(data.tobytes(), dtype).reshape(_indexes(tensor.shape))
+        return np.frombuffer(data, self.dtype(tensor)).reshape(_indexes(tensor.shape))
 
-    def _weights(self) -> Iterator[tuple[Any, int, Array]]:
+    def weights(self) -> Iterator[tuple[Any, int, Array]]:
         """Each float32 constant that an operator reads, with its subgraph and its index."""
-        for graph in self._model.subgraphs:
-            for index in sorted({at for each in graph.operators for at in each.inputs} - {_ABSENT}):
+        for graph in self.model.subgraphs:
+            for index in sorted({at for each in graph.operators for at in each.inputs} - {ABSENT}):
                 tensor = graph.tensors[index]
-                is_float = tensor.type == self._schema.TensorType.FLOAT32
-                if is_float and (value := self._value(tensor)) is not None:
+                is_float = tensor.type == self.schema.TensorType.FLOAT32
+                if is_float and (value := self.value(tensor)) is not None:
                     yield graph, index, value
+
+
+def _builder() -> Any:
+    import flatbuffers
+
+    class Builder(flatbuffers.Builder):  # type: ignore[misc]
+        """Writes equal vectors once, such as the zero points, which take 8 bytes a channel."""
+
+        def CreateNumpyVector(self, values: Array) -> int:
+            if values.dtype == np.uint8:  # The schema asks for this, and its Python code forgets.
+                self.Prep(_DATA_ALIGNMENT, values.size)
+                return int(super().CreateNumpyVector(values))
+            key = values.dtype.name, values.tobytes()
+            if key not in written:
+                written[key] = super().CreateNumpyVector(values)
+            return written[key]
+
+    written: dict[tuple[str, bytes], int] = {}
+    return Builder()
+
+
+def _name(enumeration: type, number: int) -> str:
+    return next(name for name, each in vars(enumeration).items() if each == number)
 
 
 def _indexes(values: Any) -> list[int]:
     return [] if values is None else list(map(int, values))
 
 
-def _same(weights: Array, value: Array) -> bool:
+def same_weights(weights: Array, value: Array) -> bool:
     """A fully connected layer holds its weights transposed, and an Einsum's as a matrix."""
     if weights.size != value.size:
         return False
