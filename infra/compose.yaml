@@ -50,7 +50,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: [server, -s3, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3.ip.bind=0.0.0.0, -master.volumeSizeLimitMB=1024, -volume.max=0, -master.telemetry=false]
+    command: [server, -s3, -dir=/data, -ip=127.0.0.1, -ip.bind=127.0.0.1, -s3.ip.bind=0.0.0.0, -s3.port.iceberg=0, -master.volumeSizeLimitMB=1024, -volume.max=0, -master.telemetry=false]
     environment: *credentials
     volumes: [s3:/data]
     ports: ["127.0.0.1:8333:8333"]

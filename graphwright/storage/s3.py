@@ -4,6 +4,7 @@ import builtins
 import os
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -11,15 +12,20 @@ from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 from boto3.s3.transfer import OSUtils, TransferConfig  # type: ignore[attr-defined]
+from botocore.exceptions import ClientError
+from botocore.utils import get_environ_proxies  # type: ignore[attr-defined]
 
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.aws import BodyCutError, caller_identity, connect, explained, is_transient
+from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import (
     ABSENT,
     CHUNK_BYTES,
     SWAPS,
+    ConflictError,
     Entry,
     Expect,
     MissingError,
@@ -43,7 +49,8 @@ _UPLOAD_THREADS = 8
 _ABANDONED_SECONDS = 24 * 3600
 _PAUSES_SECONDS = (0.1, 0.5)
 
-_connecting = threading.Lock()
+_connecting, _probing = threading.Lock(), threading.Lock()
+_sound_endpoints: set[str] = set()
 
 
 class S3Store(Store):
@@ -106,23 +113,41 @@ class S3Store(Store):
         return path
 
     def copy(self, entry: Entry, key: str, *, move: bool = False) -> Entry:
-        source: Any = self._object(entry.key)
-        pinned: dict[str, Any] = {"CopySourceIfMatch": _condition(entry.token)["IfMatch"]}
         try:
             with explained(self.uri(key), "write"):
-                if entry.size <= COPY_PART_BYTES:
-                    done = self._client.copy_object(
-                        CopySource=source, **self._object(key), **pinned
-                    )
-                    etag = done["CopyObjectResult"]["ETag"]
-                else:
-                    pinned["Metadata"] = self._client.head_object(**source)["Metadata"]
-                    parts = TransferConfig(COPY_PART_BYTES, multipart_chunksize=COPY_PART_BYTES)
-                    self._client.copy(source, **self._object(key), ExtraArgs=pinned, Config=parts)
-                    etag = self._client.head_object(**self._object(key))["ETag"]
+                etag = self._copy_in_the_store(entry, key)
         except MissingError:
             raise self.conflict(entry.key) from None
+        except ConflictError:
+            return self._copy_through_here(entry, key)
         return Entry(key, entry.size, _token(etag, entry.size), time.time())
+
+    def _copy_in_the_store(self, entry: Entry, key: str) -> str:
+        source: Any = self._object(entry.key)
+        request: dict[str, Any] = {"CopySourceIfMatch": _condition(entry.token)["IfMatch"]}
+        if entry.size > COPY_PART_BYTES:
+            request["Metadata"] = self._client.head_object(**source)["Metadata"]
+            parts = TransferConfig(COPY_PART_BYTES, multipart_chunksize=COPY_PART_BYTES)
+            self._client.copy(source, **self._object(key), ExtraArgs=request, Config=parts)
+            return self._client.head_object(**self._object(key))["ETag"]
+        # By default it would take other tools' tags and annotations along, which needs permissions.
+        request["TaggingDirective"] = "REPLACE"
+        shape: Any = self._client.meta.service_model.operation_model("CopyObject").input_shape
+        if "AnnotationDirective" in shape.members:
+            request["AnnotationDirective"] = "EXCLUDE"
+        done = self._client.copy_object(CopySource=source, **self._object(key), **request)
+        return done["CopyObjectResult"]["ETag"]
+
+    def _copy_through_here(self, entry: Entry, key: str) -> Entry:
+        """SeaweedFS refuses to copy a multipart object on the condition of its own ETag.
+
+        It does let a download be pinned, and so a file that has really changed still conflicts.
+        """
+        with scratch_folder() as scratch:
+            path = self.fetch(entry, scratch)
+            with explained(self.uri(entry.key), "read"):
+                metadata = self._client.head_object(**self._object(entry.key))["Metadata"]
+            return self.put(key, path, metadata=metadata)
 
     def delete(self, keys: Iterable[str]) -> None:
         names = [self._prefix + self._checked(key) for key in keys]
@@ -175,6 +200,8 @@ class S3Store(Store):
         metadata: Mapping[str, str],
     ) -> Entry:
         size = content_size(data)
+        if _condition(expect):
+            self._require_conditions(key)
         try:
             with explained(self.uri(key), "write"):
                 if isinstance(data, Path) and size > PART_BYTES:
@@ -187,6 +214,39 @@ class S3Store(Store):
         except MissingError:  # How AWS answers If-Match on a key that has been deleted.
             raise self.conflict(key) from None
         return Entry(key, size, _token(etag, size), time.time())
+
+    def _require_conditions(self, key: str) -> None:
+        """Locks and commits rest on conditional writes, and some stores silently ignore them."""
+        endpoint = self._client.meta.endpoint_url
+        with _probing:
+            if endpoint in _sound_endpoints or endpoint.endswith(".amazonaws.com"):
+                return
+            probe = f"{SWAPS}{uuid.uuid4().hex}.probe"  # After a kill, it is mended like a swap.
+            try:
+                with explained(self.uri(key), "write"):
+                    self._client.put_object(Body=b"", **self._object(probe))
+                    conditions = {"If-None-Match": ABSENT, "If-Match": f"0:{'0' * 32}"}
+                    ignored = [n for n, each in conditions.items() if self._ignores(probe, each)]
+            finally:
+                with suppress(GraphwrightError):
+                    self.delete([probe])
+            if ignored:
+                raise StorageError(
+                    f"{self.uri()}: the store at {urlsplit(endpoint).hostname} does not obey "
+                    f"{' or '.join(ignored)} on a write, so two runs could overwrite each other's "
+                    "outputs and commits; use a store with conditional writes"
+                )
+            _sound_endpoints.add(endpoint)
+
+    def _ignores(self, key: str, false: Any) -> bool:
+        try:
+            self._client.put_object(Body=b"", **self._object(key), **_condition(false))
+        except ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            if status not in (400, 412, 501):
+                raise
+            return status != 412
+        return True
 
     def _upload_parts(
         self, key: str, path: Path, size: int, expect: Expect | str, metadata: Mapping[str, str]
@@ -268,6 +328,16 @@ def _arrow_filesystem(client: "S3Client", bucket: str, credentials: Any) -> Any:
         options.update(zip(("access_key", "secret_key", "session_token"), credentials, strict=True))
     if certificates := os.environ.get("AWS_CA_BUNDLE"):
         options["tls_ca_file_path"] = certificates
+    # boto3 obeys HTTP_PROXY, HTTPS_PROXY and NO_PROXY, and pyarrow must be told.
+    if proxy := get_environ_proxies(endpoint).get(urlsplit(endpoint).scheme):
+        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        options["proxy_options"] = {
+            "scheme": url.scheme,
+            "host": url.hostname,
+            "port": url.port or (443 if url.scheme == "https" else 80),
+            "username": unquote(url.username or ""),
+            "password": unquote(url.password or ""),
+        }
     return S3FileSystem(**options)
 
 

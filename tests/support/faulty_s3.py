@@ -12,6 +12,7 @@ _CODES = {
     403: "AccessDenied",
     409: "ConditionalRequestConflict",
     412: "PreconditionFailed",
+    501: "NotImplemented",
     503: "SlowDown",
     507: "XMinioStorageFull",
 }
@@ -23,6 +24,7 @@ class Proxy:
 
     endpoint: str = ""
     requests: list = field(default_factory=list)
+    ignored_headers: list = field(default_factory=list)
     _faults: list = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -67,7 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         if callable(fault):
             fault()
         upstream = HTTPConnection(self.server.upstream)
-        upstream.request(self.command, self.path, body, dict(self.headers))
+        ignored = self.server.proxy.ignored_headers if self.command == "PUT" else ()
+        sent = {name: value for name, value in self.headers.items() if name not in ignored}
+        upstream.request(self.command, self.path, body, sent)
         response = upstream.getresponse()
         answer = response.read()
         upstream.close()

@@ -10,12 +10,13 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 DUMMY_AWS = {
     "AWS_ACCESS_KEY_ID": "graphwright-test",
@@ -33,7 +34,7 @@ class Server:
     def client(self, service="s3"):
         import boto3
 
-        return boto3.client(service, endpoint_url=self.endpoint)
+        return boto3.Session().client(service, endpoint_url=self.endpoint)
 
     @cached_property
     def s3(self):
@@ -80,13 +81,31 @@ class Bucket:
         return [each["Key"] for page in pages for each in page.get("Contents", ())]
 
 
+def free_ports(count):
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
+def seaweed_command(folder, port):
+    """The compose file's own, on free ports of this machine alone."""
+    services = YAML().load(Path(__file__).parents[2] / "infra/compose.yaml")["services"]
+    given = " ".join(services["s3"]["command"]).replace("0.0.0.0", "127.0.0.1")
+    parts = ("master", "volume", "filer")
+    options = ["s3.port.grpc", *(f"{part}.port{end}" for part in parts for end in ("", ".grpc"))]
+    others = [each for each in free_ports(len(options) + 1) if each != port]
+    ports = {"s3.port": port, **dict(zip(options, others, strict=False))}
+    moved = [f"-{option}={number}" for option, number in ports.items()]
+    return ["weed", *given.replace("/data", str(folder)).split(), *moved]
+
+
 @contextmanager
 def running_server(kind, folder):
-    """Start "minio" or "moto", with its data and log in `folder`."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    if kind == "minio":
+    """Start "minio", "seaweedfs" or "moto", with its data and log in `folder`."""
+    (port,) = free_ports(1)
+    if kind == "seaweedfs":
+        command = seaweed_command(folder, port)
+    elif kind == "minio":
         command = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}"]
         command += ["--certs-dir", str(folder / "certs"), str(folder / "data")]
     else:
@@ -100,7 +119,9 @@ def running_server(kind, folder):
     }
     log = folder / "server.log"
     with log.open("wb") as output:
-        process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            command, env=environment, cwd=folder, stdout=output, stderr=output
+        )
     try:
         server = Server(kind, f"http://127.0.0.1:{port}")
         _wait_for(server, port, process, log)
