@@ -14,8 +14,9 @@ from graphwright.formats.read import read_model
 from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import join
 from graphwright.graph.dtypes import DTYPES, Array
-from graphwright.graph.interface import Claim, Intent, entry_points
+from graphwright.graph.interface import Claim, Intent
 from graphwright.graph.model import Model
+from graphwright.graph.ports import entry_points
 from graphwright.graph.variables import checkpoint_prefix
 from graphwright.passes.recipe_tensors import resolve_interfaces
 from graphwright.pipeline.fetch import fetch_model

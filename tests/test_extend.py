@@ -27,7 +27,7 @@ FIRST, LEAKY, TIDY = blocks(PAGE, "python")
 X = np.float32([[-1, 2]])
 
 # Written from the manual of the first release, and never to be brought up to date.
-RELEASED = """
+BY_HAND = """
 import numpy as np
 from graphwright.extend import (
     Body, Context, Edge, Match, ModelError, Node, Pattern, Refusal, Rewrite, Tensor,
@@ -35,7 +35,7 @@ from graphwright.extend import (
 
 
 class Swish(Pattern):
-    name = "swish"
+    name = "acme_swish"
     op: str = "OldSwish"
 
     def find(self, body: Body):
@@ -52,7 +52,7 @@ class Swish(Pattern):
 
 
 class Clean(Rewrite):
-    name = "clean"
+    name = "acme_clean"
     version = "1"
 
     def files(self):
@@ -192,14 +192,24 @@ def test_the_rewrite_example_edits_a_function_and_a_signature(folder, install):
     assert {key: value.numpy().tolist() for key, value in found.items()} == {"scores": [[-0.25, 2]]}
 
 
-def test_a_plug_in_written_for_the_first_release_still_runs(install):
-    """Its names have since been taken by a built-in pattern and a built-in rewrite."""
-    install("acme_old", RELEASED, patterns={"swish": "Swish"}, rewrites={"clean": "Clean"})
-    done = rewrite("{cluster: {patterns: [{swish: {op: Old}}]}}, clean", "--json")
+def test_a_pattern_and_a_rewrite_that_are_written_by_hand(install):
+    install("acme_old", BY_HAND, patterns={"acme_swish": "Swish"}, rewrites={"acme_clean": "Clean"})
+    done = rewrite("{cluster: {patterns: [{acme_swish: {op: Old}}]}}, acme_clean", "--json")
     assert json.loads(done.stdout)["verification"] == "equivalent"
     output = v1.GraphDef.FromString(Path("out.pb").read_bytes())
     assert [each.op[:4] for each in output.node] == ["Plac", "Old_", "Iden", "Cons", "Mul"]
     np.testing.assert_allclose(run(output, "y", {"x": X}), -X / (1 + np.exp(-X)), 1e-6)
+
+
+@pytest.mark.parametrize("steps", ["clean", "prune", "{cluster: {patterns: [swish]}}"])
+def test_a_plug_in_cannot_take_a_built_in_name(install, steps):
+    rewrites = {"clean": "Clean", "prune": "Clean"}
+    install("acme_old", BY_HAND, patterns={"swish": "Swish"}, rewrites=rewrites)
+    done = rewrite(steps)
+    assert done.exit_code == 2
+    assert "acme_old:" in done.output
+    assert "rename or uninstall the plug-in" in " ".join(done.output.split())
+    assert not Path("out.pb").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Convolutions and dense layers: which weights make each channel, and where that channel goes."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphwright.analysis.facts import Facts
 from graphwright.graph.body import Body
+from graphwright.graph.calls import Use, uses
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
 
@@ -50,6 +52,35 @@ def layer_of(body: Body, node: Node) -> Layer | None:
     is_plain = node.op == "MatMul"
     axis = -2 if node.get_bool("transpose_b" if is_plain else "adj_y") else -1
     return Layer(data[1], (axis,), Channels(-1, 2 if is_plain else None))
+
+
+def users_of_weights(body: Body, weights: Edge) -> list[Use]:
+    """The nodes that compute with a value, in called functions too."""
+
+    def onward(use: Use) -> list[Edge]:
+        ports = (use.body.outputs(use.node) or ()) if use.node.op in Trait.PASS else ()
+        return [Edge(use.node.name, port) for port in range(len(ports))]
+
+    found = uses([(body, weights)], onward)
+    return [use for use in found if use.node.op not in Trait.PASS and not use.arguments()]
+
+
+def channel_axes(users: Iterable[Use], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes of some weights along which their users' output channels lie.
+
+    Where that is one channel, or no user tells, it is the last axis that has more than one place.
+    """
+    for body, node, position in users:
+        axes = layer.axes if position == 1 and (layer := layer_of(body, node)) else ()
+        if position == 0 and (node.op == "MatMul" or node.op in Trait.BATCH_MATMUL):
+            axes = (
+                (-1,) if node.get_bool("transpose_a" if node.op == "MatMul" else "adj_x") else (-2,)
+            )
+        elif position == 0 and "Gather" in node.op:
+            axes = (-len(shape),)
+        if any(len(shape) >= -axis and shape[axis] > 1 for axis in axes):
+            return axes
+    return (max((axis for axis, size in enumerate(shape) if size > 1), default=-1),)
 
 
 def channels_after(facts: Facts, node: Node, before: Channels, count: int) -> Channels | None:

@@ -15,6 +15,8 @@ from graphwright.graph.traits import Trait
 
 # Enough for flags, rates, axes and shapes.
 SMALL = 512
+# Enough for a layer's bias or scale.
+LAYER_SIZED = 1 << 20
 MAX_CALL_DEPTH = 60
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "LogicalNot": np.logical_not,
@@ -68,7 +70,7 @@ class Known(NamedTuple):
 
 
 class Values:
-    """Of one body, while it stays unchanged.
+    """Of one body. After an edit, `forget` the node that has changed.
 
     Nothing is known of a `fed` node, unless its value is `assumed`, as an argument's may be too.
     `merged` is the one live input of some Merges, which `Liveness` fills in.
@@ -87,7 +89,7 @@ class Values:
         self._known: dict[Edge, Known | None] = {}
         self._assumed: set[str] = set()
         self._callees: dict[CallKey, Values] = {}
-        self._depth = 0
+        self._depth = self._last_port = 0
         self.assume(assumed or {})
 
     def assume(self, values: Mapping[str, Array]) -> None:
@@ -108,7 +110,16 @@ class Values:
             else:
                 found = node and inputs is not None and self._evaluate(node, top.port, inputs)
                 self._known[top] = found or None
+                self._last_port = max(self._last_port, top.port)
         return self._known[edge]
+
+    def forget(self, name: str) -> bool:
+        """Returns whether the node had been looked at, and so whether its users may have been."""
+        self._callees.clear()
+        known = self._known.keys() & {Edge(name, port) for port in range(self._last_port + 1)}
+        for edge in known:
+            del self._known[edge]
+        return bool(known)
 
     def value(self, edge: Edge) -> Array | None:
         known = self[edge]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from graphwright.graph.attrs import Dims
+from graphwright.graph.ports import DEFAULT_SIGNATURE  # noqa: F401
 
-DEFAULT_SIGNATURE = "serving_default"
 Side = Literal["input", "output"]
 SIDES: tuple[Side, ...] = ("input", "output")
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from graphwright.errors import ModelError
 from graphwright.formats.container import Container, Host, Prefix
-from graphwright.formats.interface_change import DEFAULT_SIGNATURE, SIDES, InterfaceChange
+from graphwright.formats.interface_change import SIDES, InterfaceChange
 from graphwright.formats.listing import Paths, folders_around
 from graphwright.graph.model import Model
+from graphwright.graph.ports import DEFAULT_SIGNATURE
 
 # Where MLflow's TensorFlow and Keras flavours save a model.
 _PLACES = ("tf2model", "tfmodel", "data/model")

@@ -11,19 +11,12 @@ from dataclasses import dataclass
 from graphwright.errors import ModelError
 from graphwright.formats import text_fields
 from graphwright.formats.container import Container, Host, Prefix
-from graphwright.formats.interface_change import (
-    DEFAULT_SIGNATURE,
-    SIDES,
-    Fate,
-    Fates,
-    InterfaceChange,
-    Side,
-    fits,
-)
+from graphwright.formats.interface_change import SIDES, Fate, Fates, InterfaceChange, Side, fits
 from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.text_fields import TextField
 from graphwright.graph.attrs import agree
 from graphwright.graph.model import Model
+from graphwright.graph.ports import DEFAULT_SIGNATURE
 
 _FOLDERS = ("warmup/", "initial_state/", "configs/")
 _CONFIG = re.compile(r"(\.\./)+(config|configs/[^/]+)\.pbtxt")

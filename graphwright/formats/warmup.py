@@ -10,10 +10,11 @@ from functools import partial
 
 from graphwright.errors import ModelError
 from graphwright.formats.crc import masked_crc
-from graphwright.formats.interface_change import DEFAULT_SIGNATURE, Fate, InterfaceChange, fits
+from graphwright.formats.interface_change import Fate, InterfaceChange, fits
 from graphwright.graph import wire
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.blob import Blob
+from graphwright.graph.ports import DEFAULT_SIGNATURE
 from graphwright.graph.schema import message_class
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"

@@ -1,6 +1,6 @@
 """Which functions a node calls, and where a value comes from across calls."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -225,43 +225,93 @@ def calling(node: Node, targets: Iterable[tuple[Binding, str]]) -> Node:
 
 @dataclass(frozen=True)
 class CallFrame:
-    """A body as one chain of plain calls reaches it, so that its arguments can be traced."""
+    """A body as one chain of plain calls reaches it, so that a value can be followed back."""
 
     body: Body
     caller: "CallFrame | None" = None
     call: Node | None = None
-    depth: int = 0
+    calls: tuple[str, ...] = ()  # The names of the calls that lead here, outermost first.
+
+    def enter(self, node: Node) -> "CallFrame | None":
+        """None for a node that is no plain call, or that calls a function it is already inside."""
+        is_call = node.op in Trait.CALL or node.op in self.body.functions
+        found = bindings(self.body, node) if is_call and len(self.calls) < _MAX_CALL_DEPTH else None
+        if not found or self._is_inside(found[0].function):
+            return None
+        return CallFrame(found[0].function, self, node, (*self.calls, node.name))
+
+    def maker(
+        self, edge: Edge, enter: Callable[["CallFrame", Node], "CallFrame | None"] | None = None
+    ) -> tuple["CallFrame", Edge]:
+        """Where a value is made: past arguments, and past the results of the calls to `enter`."""
+        frame = self
+        while True:
+            if (node := frame.body.nodes.get(edge.node)) is None:
+                arguments = frame.body.arguments
+                if frame.caller is None or frame.call is None or edge.node not in arguments:
+                    return frame, edge
+                edge = frame.caller.body.data(frame.call)[arguments.index(edge.node)]
+                frame = frame.caller
+                continue
+            inner = enter(frame, node) if enter else None
+            if inner is None or not 0 <= edge.port < len(inner.body.header.ret):
+                return frame, edge
+            frame, edge = inner, inner.body.results()[edge.port]
 
     def origin(self, edge: Edge) -> tuple["CallFrame", Node, int] | None:
         """The node and port that make a value, looking through Identity nodes and arguments."""
-        scope = self
-        while True:
-            body = scope.body
-            node = body.nodes.get(edge.node)
-            if node is None:
-                if scope.caller is None or scope.call is None or edge.node not in body.arguments:
-                    return None
-                edge = scope.caller.body.data(scope.call)[body.arguments.index(edge.node)]
-                scope = scope.caller
-            elif node.op in ("Identity", "IdentityN") and edge.port < len(data := body.data(node)):
-                edge = data[edge.port]
-            else:
-                return scope, node, edge.port
+        frame, edge = self.maker(edge)
+        while node := frame.body.nodes.get(edge.node):
+            data = frame.body.data(node) if node.op in ("Identity", "IdentityN") else []
+            if edge.port >= len(data):
+                return frame, node, edge.port
+            frame, edge = frame.maker(data[edge.port])
+        return None
 
     def walk(self, names: Iterable[str]) -> Iterator[tuple["CallFrame", Node]]:
         """These nodes, all that they need, and the bodies of the plain calls among them."""
         for node in upstream(self.body, names).values():
             yield self, node
-            if (
-                node.op in Trait.CALL or node.op in self.body.functions
-            ) and self.depth < _MAX_CALL_DEPTH:
-                for binding in bindings(self.body, node) or ():
-                    if not self._is_inside(binding.function):
-                        inner = CallFrame(binding.function, self, node, self.depth + 1)
-                        yield from inner.walk(binding.function.nodes)
+            if inner := self.enter(node):
+                yield from inner.walk(inner.body.nodes)
 
     def _is_inside(self, function: Body) -> bool:
         return self.body is function or bool(self.caller and self.caller._is_inside(function))
+
+
+class Use(NamedTuple):
+    """A node of this body takes a value as its data input number `position`."""
+
+    body: Body
+    node: Node
+    position: int
+
+    def arguments(self) -> list[tuple[Body, Edge]]:
+        """What the value is in each function that the node passes it to."""
+        return [
+            (each.function, Edge(each.function.arguments[self.position - each.first_input]))
+            for each in bindings(self.body, self.node) or ()
+            if self.position >= each.first_input
+        ]
+
+
+def uses(
+    starts: Iterable[tuple[Body, Edge]], onward: Callable[[Use], Iterable[Edge] | None]
+) -> Iterator[Use]:
+    """Each use of these values, nearest first, and on into the functions that are given them.
+
+    `onward` gives the node's outputs that are the value again, or None to disregard the use.
+    """
+    pending, seen = list(starts), set[tuple[Body, Edge]]()
+    for body, edge in pending:
+        if (body, edge) in seen:
+            continue
+        seen.add((body, edge))
+        for node in body.readers(edge.node):
+            for use in (Use(body, node, at) for at, e in enumerate(body.data(node)) if e == edge):
+                if (outputs := onward(use)) is not None:
+                    yield use
+                    pending += [*((body, each) for each in outputs), *use.arguments()]
 
 
 CALL_OPS = Trait.CALL

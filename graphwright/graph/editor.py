@@ -34,6 +34,10 @@ class Editor:
     # The last patch for each key, by its kind, its graph and its function.
     patches: dict[tuple[Kind, int, str | None], dict[str, Patch]] = field(default_factory=dict)
 
+    @classmethod
+    def scratch(cls, graph: Graph) -> "Editor":
+        return cls(Model("graphdef", [graph]), 0, None)
+
     @property
     def graph(self) -> Graph:
         return self.model.graphs[self.index]
@@ -225,6 +229,9 @@ class Editor:
 
     def _record(self, patch: Patch, reason: str, origins: Iterable[str] = ()) -> None:
         self.edited = True
+        if patch.kind in ("node", "function"):
+            is_node = patch.kind == "node"
+            self.graph.edits.append((patch.function, patch.key) if is_node else (patch.key, None))
         self.patches.setdefault((patch.kind, patch.graph, patch.function), {})[patch.key] = patch
         if self.journal is None:
             patch.apply(self.model)

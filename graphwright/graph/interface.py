@@ -1,21 +1,26 @@
 """What callers feed and fetch, and so which nodes no clean-up may take away."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from graphwright.graph.bcq import bcq_constants, gives_bcq_data
 from graphwright.graph.body import Body, producer
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
+from graphwright.graph.ports import (  # noqa: F401
+    INIT_SIGNATURE,
+    TRAIN_SIGNATURE,
+    Renames,
+    entry_points,
+    signature_tensors,
+    tensor_names,
+)
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import sinks
 
-# Signatures and collections that name an op for the loader to run, and are no entry points.
-INIT_SIGNATURE = "__saved_model_init_op"
-_TRAIN_SIGNATURE = "__saved_model_train_op"
-_LOADER_SIGNATURES = (INIT_SIGNATURE, _TRAIN_SIGNATURE)
+# Collections that name an op for the loader to run.
 MAIN_OP_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 ASSET_COLLECTION = "saved_model_assets"
 
@@ -27,17 +32,14 @@ class Interface:
     `implied` means that neither the recipe nor a signature names the outputs, so that they are
     the nodes that nothing consumes. `inputs` are the recipe's alone. Where the recipe names a
     tensor inside a function, `openings` are the calls to inline first, each with the prefix that
-    its nodes' names get.
+    its nodes' names get. `spellings` then has the recipe's name for each such tensor.
     """
 
     outputs: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     implied: bool = False
     openings: tuple[tuple[str, str], ...] = ()
-
-    def key_for(self, name: str) -> str:
-        """A tensor's name as the recipe has it."""
-        return min([name, *(name.removeprefix(prefix) for _, prefix in self.openings)], key=len)
+    spellings: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass
@@ -47,11 +49,10 @@ class Intent:
     frozen: the value to feed each of the source's placeholders that was frozen.
     zeroed: tensors of the source that now lie inside an op and start at zero.
     dropped: outputs of the source that the output no longer has.
-    renamed: for a tensor of the source, its name in the output where that differs.
+    renames: what the source's tensors and keys are called in the output.
     definitions: for each bare op, by (function, node), the FunctionDef that it stands for.
     dropped_signatures: signatures of the source that the recipe leaves out.
     dropped_endpoints: attributes of the loaded object, such as `train`, that lose a trace.
-    keys: for a side of the signatures (`inputs` or `outputs`) and a key, its new name.
     shapes: the shape that each of the source's placeholders has been pinned to.
     is_lossy: whether precision was given up, so that the recipe's budget applies.
     """
@@ -59,13 +60,20 @@ class Intent:
     frozen: dict[str, Tensor] = field(default_factory=dict)
     zeroed: set[str] = field(default_factory=set)
     dropped: set[str] = field(default_factory=set)
-    renamed: dict[str, str] = field(default_factory=dict)
+    renames: Renames = field(default_factory=Renames)
     definitions: dict[tuple[str | None, str], Message] = field(default_factory=dict)
     is_lossy: bool = False
     dropped_signatures: set[str] = field(default_factory=set)
     dropped_endpoints: set[str] = field(default_factory=set)
-    keys: dict[tuple[str, str], str] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        return {str(old): str(new) for old, new in self.renames.tensors.items()}
+
+    @property
+    def keys(self) -> dict[tuple[str, str], str]:
+        return self.renames.keys
 
 
 @dataclass(frozen=True)
@@ -78,31 +86,6 @@ class Claim:
     source_index: int
     interface: Interface
     intent: Intent
-
-
-def entry_points(graph: Graph) -> dict[str, Message]:
-    """The signatures that callers use."""
-    return {key: each for key, each in graph.signatures.items() if key not in _LOADER_SIGNATURES}
-
-
-def tensor_names(infos: Iterable[Message]) -> Iterator[str]:
-    """The tensors in TensorInfo messages, sparse and composite ones taken apart."""
-    for info in infos:
-        if info.HasField("coo_sparse"):
-            sparse = info.coo_sparse
-            yield sparse.indices_tensor_name
-            yield sparse.values_tensor_name
-            yield sparse.dense_shape_tensor_name
-        elif info.HasField("composite_tensor"):
-            yield from tensor_names(info.composite_tensor.components)
-        elif info.name:
-            yield info.name
-
-
-def signature_tensors(graph: Graph, side: str) -> list[str]:
-    """`side` is `inputs` or `outputs`."""
-    maps = (getattr(signature, side) for signature in entry_points(graph).values())
-    return list(dict.fromkeys(tensor_names(each[key] for each in maps for key in sorted(each))))
 
 
 def default_interface(graph: Graph, inputs: tuple[str, ...] = ()) -> Interface:
@@ -156,7 +139,7 @@ def fetched_nodes(graph: Graph, interface: Interface) -> list[str]:
 
 def run_nodes(graph: Graph, interface: Interface) -> list[str]:
     """The nodes that callers or a SavedModel's loader run, the saver aside."""
-    train = graph.signatures.get(_TRAIN_SIGNATURE)
+    train = graph.signatures.get(TRAIN_SIGNATURE)
     training = map(producer, tensor_names(train.outputs.values())) if train else ()
     return [*fetched_nodes(graph, interface), *init_ops(graph), *training]
 

@@ -43,6 +43,8 @@ class Graph:
     only that field: `saver_def`, `signature_def/<key>`, `collection_def/<key>` and so on.
     `gradients` is the function library less its functions. While a recipe runs, `outside_calls`
     stand in for the object graph, by the name of the trace; they are not part of the file.
+    `edits` has the function and the node of each edit, or no node for a function's header, so that
+    what is known of the graph can follow.
     """
 
     def __init__(self) -> None:
@@ -54,6 +56,7 @@ class Graph:
         self.library_changed = False
         self.source_faults: list[Fault] = []
         self.outside_calls: dict[str, OutsideCall] = {}
+        self.edits: list[tuple[str | None, str | None]] = []
 
     def bodies(self) -> Iterator[Body]:
         return iter([self.main, *self.functions.values()])
@@ -100,7 +103,7 @@ class Graph:
         twin.functions = {}
         twin.functions.update({n: f.copy(twin.functions) for n, f in self.functions.items()})
         twin.main, twin.parts = self.main.copy(twin.functions), dict(self.parts)
-        twin.outside_calls = dict(self.outside_calls)
+        twin.outside_calls, twin.edits = dict(self.outside_calls), []
         return twin
 
 

@@ -37,6 +37,11 @@ class Edge(NamedTuple):
     def is_control(self) -> bool:
         return self.port == CONTROL
 
+    @property
+    def tensor_name(self) -> str:
+        """As a signature or a session spells it, always with the port."""
+        return f"{self.node}:{self.port}"
+
     def __str__(self) -> str:
         if self.is_control:
             return f"^{self.node}"

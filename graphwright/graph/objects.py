@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from graphwright.graph.body import producer
-from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import Message
 from graphwright.graph.traits import Trait
 

@@ -14,9 +14,9 @@ from graphwright.graph.bcq import METADATA_NODE
 from graphwright.graph.calls import CallFrame, reachable_functions
 from graphwright.graph.describe import value_json
 from graphwright.graph.dtypes import dtype_of
-from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.traits import Trait
 from graphwright.passes.rewrite import Context

@@ -13,12 +13,12 @@ from graphwright.analysis.ops import is_pure
 from graphwright.analysis.training_flags import FlagFinding
 from graphwright.errors import ModelError
 from graphwright.formats.read import MAX_GRAPH_BYTES
-from graphwright.graph.body import producer
 from graphwright.graph.describe import value_json
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import Intent, entry_points, run_nodes
+from graphwright.graph.interface import Intent, run_nodes
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge
+from graphwright.graph.ports import Ports
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import checkpoint_files
 from graphwright.graph.walks import upstream
@@ -122,8 +122,7 @@ def _steps(rehearsal: _Rehearsal, findings: Sequence[FlagFinding]) -> Iterator[o
 
 
 def _unambiguous(graphs: list[Graph], name: str) -> str:
-    inputs = (signature.inputs for graph in graphs for signature in entry_points(graph).values())
-    is_other_key = any(name in each and producer(each[name].name) != name for each in inputs)
+    is_other_key = any(set(Ports(each).tensors(name, "inputs")) - {Edge(name)} for each in graphs)
     return f"{name}:0" if is_other_key else name
 
 

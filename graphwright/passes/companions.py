@@ -8,19 +8,13 @@ from functools import partial
 
 from graphwright.errors import ModelError
 from graphwright.formats import mlflow, triton
-from graphwright.formats.interface_change import (
-    DEFAULT_SIGNATURE,
-    SIDES,
-    Fate,
-    Fates,
-    InterfaceChange,
-    Side,
-)
+from graphwright.formats.interface_change import SIDES, Fate, Fates, InterfaceChange, Side
 from graphwright.formats.warmup import WARMUP_FILE, updated_warmup
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.body import producer
-from graphwright.graph.interface import entry_points
 from graphwright.graph.model import Graph
+from graphwright.graph.node import Edge
+from graphwright.graph.ports import DEFAULT_SIGNATURE, entry_points
 from graphwright.graph.schema import Message
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
@@ -88,16 +82,17 @@ def _interface_change(context: Context) -> InterfaceChange:
 
 def _key_fates(context: Context, before: Message, after: Message) -> Fates:
     fates: Fates = {}
+    renames = context.intent.renames
     for side in SIDES:
         infos = getattr(after, f"{side}s")
         for key, info in sorted(getattr(before, f"{side}s").items()):
-            if (new := context.intent.keys.get((f"{side}s", key), key)) not in infos:
+            if (new := renames.key(f"{side}s", key)) not in infos:
                 fates[side, key] = Fate(None)
             elif (dims := dims_of(infos[new].tensor_shape)) != dims_of(info.tensor_shape):
                 fates[side, key] = Fate(new, dims)
             elif new != key:
                 fates[side, key] = Fate(new)
-    known = {context.intent.keys.get(("inputs", key), key) for key in before.inputs}
+    known = {renames.key("inputs", key) for key in before.inputs}
     for key in sorted(after.inputs.keys() - known):
         fates["input", key] = Fate(key, is_new=True)
     return fates
@@ -105,12 +100,11 @@ def _key_fates(context: Context, before: Message, after: Message) -> Fates:
 
 def _node_fates(context: Context, before: Graph) -> Iterator[tuple[tuple[Side, str], Fate]]:
     after, intent = context.graph, context.intent
-    renamed = {old.removesuffix(":0"): new for old, new in intent.renamed.items()}
     inputs = [node.name for node in before.main if node.op in Trait.PLACEHOLDER]
     outputs = triton.served_outputs(context.source)
     for side, names in zip(SIDES, (inputs, outputs), strict=True):
         for name in names:
-            new = renamed.get(name.removesuffix(":0"), name)
+            new = str(intent.renames.tensors.get(Edge.parse(name), name))
             old_node, node = before.main.nodes.get(name), after.main.nodes.get(producer(new))
             dims = None
             if old_node and node and node.op in Trait.PLACEHOLDER and side == "input":

@@ -5,14 +5,10 @@ from graphwright.errors import ModelError
 from graphwright.formats import triton
 from graphwright.graph.attrs import write_shape
 from graphwright.graph.calls import registered_gradients
-from graphwright.graph.interface import (
-    assets,
-    entry_points,
-    init_ops,
-    tensor_names,
-)
+from graphwright.graph.interface import assets, init_ops
 from graphwright.graph.model import OUTPUT_ARRAYS, OWN_NAME, Graph, MessageKind, Model
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import (

@@ -29,10 +29,11 @@ def inline(
     protected: Collection[str],
     reason: str,
     prefix: str | None = None,
-) -> None:
+) -> dict[str, str]:
     """`inputs` are the function's arguments, then the control edges that its nodes wait for.
 
-    The new nodes' names start with `prefix`, or else with the call's name.
+    The new nodes' names start with `prefix`, or else with the call's name. Returns them, each by
+    its name in the function.
     """
     prefix = f"{call.name}/" if prefix is None else prefix
     editor = library.editor
@@ -67,7 +68,7 @@ def inline(
         editor.replace(
             body, Node.build(call.name, op, body.spell_all(results + after), attrs), reason
         )
-        return
+        return names
     editor.rewire(body, {Edge(call.name, port): edge for port, edge in enumerate(results)}, reason)
     if body.consumer_count(call.name) or call.name in body.returned():
         # A later write to a variable waits for the call so that it follows the call's reads.
@@ -76,3 +77,4 @@ def inline(
         editor.replace(body, Node.build(call.name, "NoOp", waiting), reason)
     else:
         editor.remove(body, [call.name], reason)
+    return names

@@ -2,7 +2,8 @@
 
 from graphwright.analysis.ops import writes_variable
 from graphwright.graph.body import producer
-from graphwright.graph.interface import INIT_SIGNATURE, MAIN_OP_COLLECTIONS, init_ops
+from graphwright.graph.interface import MAIN_OP_COLLECTIONS, init_ops
+from graphwright.graph.ports import INIT_SIGNATURE
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 

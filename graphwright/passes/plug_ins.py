@@ -1,16 +1,51 @@
-"""Tells whose code an exception came from, so that a plug-in's fault is not taken for ours."""
+"""Finds other packages' rewrites and patterns, and tells their faults from graphwright's."""
 
 import inspect
 import os
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from pydantic import BaseModel
 
-from graphwright.errors import GraphwrightError
+from graphwright.errors import ConfigError, GraphwrightError
 from graphwright.passes.rewrite import Rewrite
 from graphwright.runtime.child import VERBOSE_VARIABLE
+
+
+def plug_in_names(group: str, built_in: Iterable[str]) -> list[str]:
+    """The built-in names, and then those of the installed packages."""
+    return list(dict.fromkeys([*built_in, *sorted(entry_points(group=group).names)]))
+
+
+def find_class(group: str, name: str, built_in: Mapping[str, str], *bases: type) -> Any:
+    """The class that has this name in a recipe, or None. Only that one is imported.
+
+    `built_in` gives each of graphwright's own as `module:Class`.
+    """
+    kind = group.removeprefix("graphwright.").removesuffix("s")
+    entries = list({each.value: each for each in entry_points(group=group, name=name)}.values())
+    if name in built_in:
+        entries.append(EntryPoint(name, built_in[name], group))
+    if len(entries) > 1:
+        rivals = " and ".join(each.value for each in entries)
+        raise ConfigError(f"{rivals} are both the {kind} {name!r}; rename or uninstall the plug-in")
+    for entry in entries:
+        try:
+            found = entry.load()
+        except Exception as error:
+            cause = f"{kind} {name!r} cannot be loaded from {entry.value}: {error}"
+            raise ConfigError(cause) from error
+        if (
+            isinstance(found, type)
+            and issubclass(found, bases)
+            and getattr(found, "name", "") == name
+        ):
+            return found
+        raise ConfigError(f"{entry.value} is not a {kind} whose name is {name!r}")
+    return None
 
 
 @contextmanager

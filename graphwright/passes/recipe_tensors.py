@@ -1,13 +1,22 @@
-"""Finds a recipe's `outputs` and `inputs` in a model."""
+"""Finds a recipe's `outputs` and `inputs` in a model, inlining the calls that hide any of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from graphwright.analysis.ops import has_dataflow_control
 from graphwright.errors import ModelError, did_you_mean
 from graphwright.formats import triton
-from graphwright.graph.interface import Interface, default_interface, entry_points, tensor_names
+from graphwright.graph.calls import CallFrame, bindings, past_identities
+from graphwright.graph.editor import Editor
+from graphwright.graph.interface import Interface, default_interface, protected_nodes
 from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge
-from graphwright.passes.inner_tensors import find_inner, opened
+from graphwright.graph.ports import Ports, entry_points, has_tensor
+from graphwright.graph.traits import Trait
+from graphwright.passes.inline import can_inline, inline
+from graphwright.passes.library import Library
+
+# The calls that lead into a function, outermost first.
+_Calls = tuple[str, ...]
 
 
 def resolve_interfaces(
@@ -31,25 +40,25 @@ def resolve_interfaces(
 
 def _resolve(
     graph: Graph, outputs: Sequence[str], inputs: Sequence[str]
-) -> tuple[Interface, dict[tuple[str, str], list[str]]]:
+) -> tuple[Interface, dict[tuple[str, str], list[Edge]]]:
     """Also gives the tensors that each name means."""
     names = [*(("outputs", name) for name in outputs), *(("inputs", name) for name in inputs)]
-    found = {(side, name): _tensors(graph, name, side) for side, name in names}
-    inner, openings = find_inner(graph, [name for side, name in names if not found[side, name]])
-    whole = opened(graph, Interface((), openings=tuple(openings)))
+    found = {(side, name): _outer_tensors(graph, name, side) for side, name in names}
+    inner = _InnerTensors(graph)
     for side, name in names:
-        found[side, name] += [
-            each for each in inner.get(name, ()) if _exists(whole, Edge.parse(each))
-        ]
+        found[side, name] = found[side, name] or inner.find(name)
     fetched, fed = (
-        tuple(dict.fromkeys(each for key in found if key[0] == side for each in found[key]))
+        tuple(dict.fromkeys(str(edge) for key in found if key[0] == side for edge in found[key]))
         for side in ("outputs", "inputs")
     )
-    if fetched:
-        return Interface(fetched, fed, False, tuple(openings)), found
-    default = default_interface(graph)
-    fetched = tuple(name.removesuffix(":0") for name in default.outputs)
-    return Interface(fetched, fed, default.implied, tuple(openings)), found
+    implied = False
+    if not fetched:
+        default = default_interface(graph)
+        fetched, implied = (
+            tuple(each.removesuffix(":0") for each in default.outputs),
+            default.implied,
+        )
+    return Interface(fetched, fed, implied, tuple(inner.openings), inner.spellings), found
 
 
 def _with_only(graphs: list[Graph], signatures: Sequence[str]) -> list[Graph]:
@@ -66,20 +75,92 @@ def _with_only(graphs: list[Graph], signatures: Sequence[str]) -> list[Graph]:
 
 
 def _names(graph: Graph, side: str) -> list[str]:
-    keys = [key for signature in entry_points(graph).values() for key in getattr(signature, side)]
+    keys = [str(port.key) for port in Ports(graph) if port.side == side]
     return [*(name for body in graph.bodies() for name in body.nodes), *keys]
 
 
-def _tensors(graph: Graph, name: str, side: str) -> list[str]:
-    maps = [getattr(signature, side) for signature in entry_points(graph).values()]
-    keyed = tensor_names(each[name] for each in maps if name in each)
-    return [
-        str(Edge.parse(each)) for each in ([name] if _exists(graph, Edge.parse(name)) else keyed)
-    ]
+def _outer_tensors(graph: Graph, name: str, side: str) -> list[Edge]:
+    main, ports = graph.main, Ports(graph)
+    found = ports.tensors(name, side)
+    is_computed = name in main and main[name].op not in (*Trait.VARIABLE, "Const")
+    if is_computed and past_identities(main, Edge(name)) not in (
+        past_identities(main, e) for e in found
+    ):
+        ports.refuse_if_ambiguous(name, side)
+    return found
 
 
-def _exists(graph: Graph, edge: Edge) -> bool:
-    if edge.node not in graph.main or edge.is_control:
-        return False
-    outputs = graph.main.outputs(graph.main[edge.node]) if edge.port else None
-    return outputs is None or edge.port < len(outputs)
+class _InnerTensors:
+    """Finds tensors inside functions, and inlines the calls that lead to them in a scratch copy."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._editor = graph, Editor.scratch(graph.copy()) if graph.functions else None
+        # For each call that is open, what the nodes of its function are called in the main graph.
+        self._opened: dict[_Calls, dict[str, str]] = {}
+        self.openings: list[tuple[str, str]] = []
+        self.spellings: dict[str, str] = {}
+
+    def find(self, name: str) -> list[Edge]:
+        """A node's own name means its tensor under each signature, as a signature's key does.
+
+        After the calls that lead to it, as in `call/inner_call/node`, it means just that one.
+        """
+        if self._editor is None:
+            return []
+        edge, found = Edge.parse(name), []
+        for calls, node in self._places(edge.node):
+            # The first function's nodes keep their names, so that the recipe's is one of them.
+            keeps_names = node == edge.node and not self.spellings
+            inlined = Edge(self._open(self._editor, calls, keeps_names).get(node, ""), edge.port)
+            if has_tensor(self._editor.graph.main, inlined):
+                found.append(inlined)
+                self.spellings[str(inlined)] = name
+        return found
+
+    def _places(self, name: str) -> list[tuple[_Calls, str]]:
+        nodes = list(_inner_nodes(self._graph))
+        places = [(calls, node) for calls, node in nodes if node == name]
+        if len({calls[0] for calls, _ in places}) < len(places):
+            choices = " or ".join(repr("/".join([*calls, node])) for calls, node in places[:3])
+            raise ModelError(
+                f"{name!r} is in a function that one signature calls more than once; "
+                f"say which, as in {choices}"
+            )
+        places = places or [each for each in nodes if "/".join([*each[0], each[1]]) == name]
+        # An export's error names the output's calls, and a cut adds one to those of the source.
+        outer = [c for c, _ in nodes if name.startswith(f"{c[0]}/")]
+        return places or (self._places(name.removeprefix(f"{outer[0][0]}/")) if outer else [])
+
+    def _open(self, editor: Editor, calls: _Calls, keeps_names: bool = False) -> dict[str, str]:
+        if calls not in self._opened:
+            call = self._open(editor, calls[:-1]).get(calls[-1], "") if calls[1:] else calls[0]
+            self.openings.append((call, "" if keeps_names else f"{'/'.join(calls)}/"))
+            self._opened[calls] = open_call(editor, *self.openings[-1])
+        return self._opened[calls]
+
+
+def _inner_nodes(graph: Graph) -> Iterator[tuple[_Calls, str]]:
+    """Each node of a function that the outputs call, after the calls that lead to it."""
+    for frame, node in CallFrame(graph.main).walk(default_interface(graph).outputs):
+        if frame.calls:
+            yield frame.calls, node.name
+
+
+def open_call(editor: Editor, name: str, prefix: str) -> dict[str, str]:
+    """Inline one of an interface's `openings`. Returns the names that its nodes get."""
+    graph, main, library = editor.graph, editor.graph.main, Library(editor)
+    found = bindings(main, main[name]) if name in main else None
+    if not found or has_dataflow_control(main) or not can_inline(library, found[0].function):
+        raise ModelError(f"the call {name!r} cannot be inlined, to reach a tensor inside it")
+    call, function = main[name], found[0].function
+    protected = protected_nodes(graph, default_interface(graph))
+    reason = f"The recipe names a tensor inside {function.name!r}."
+    return inline(library, main, call, function, main.edges(call), protected, reason, prefix)
+
+
+def opened(graph: Graph, interface: Interface) -> Graph:
+    """The graph, or a scratch copy of it in which the interface's tensors can be named."""
+    graph = graph.copy() if interface.openings else graph
+    for opening in interface.openings:
+        open_call(Editor.scratch(graph), *opening)
+    return graph

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.body import producer
 from graphwright.graph.calls import gradient_pairs, registered_gradients
-from graphwright.graph.interface import assets, tensor_names
+from graphwright.graph.interface import assets
 from graphwright.graph.model import Graph, Model
 from graphwright.graph.objects import Objects
+from graphwright.graph.ports import tensor_names
 from graphwright.graph.schema import op_definition
 from graphwright.graph.variables import OBJECT_GRAPH_KEY, checkpoint_files, restored_state
 from graphwright.passes.collections import collected_nodes

@@ -1,6 +1,7 @@
 """What a rewrite is, and what it is given."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -11,16 +12,11 @@ from graphwright.analysis.facts import Facts
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import (
-    Intent,
-    Interface,
-    entry_points,
-    fed_nodes,
-    protected_nodes,
-    tensor_names,
-)
+from graphwright.graph.interface import Intent, Interface, fed_nodes, protected_nodes
 from graphwright.graph.model import Graph, MessageKind, Model
+from graphwright.graph.node import Edge
 from graphwright.graph.objects import OBJECT_GRAPH_PART
+from graphwright.graph.ports import SIDES, entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
 from graphwright.passes.rules import Rule, apply_rule, warn_of_misspelt_ops
 from graphwright.passes.workspace import Workspace
@@ -53,15 +49,16 @@ class Context:
     def interface(self) -> Interface:
         """The tensors that callers feed and fetch, by the names that they have now."""
         intent, declared = self.intent, self.declared
-        if not (intent.renamed or intent.dropped or intent.frozen):
+        if not (intent.renames.tensors or intent.dropped or intent.frozen):
             return declared
-        renamed = {old.removesuffix(":0"): new for old, new in intent.renamed.items()}
-        dropped = {name.removesuffix(":0") for name in intent.dropped}
-        return Interface(
-            tuple(renamed.get(name, name) for name in declared.outputs if name not in dropped),
-            tuple(renamed.get(name, name) for name in declared.inputs if name not in intent.frozen),
-            declared.implied,
-        )
+
+        def now(names: Iterable[str], gone: Iterable[str]) -> tuple[str, ...]:
+            left_out = set(map(Edge.parse, gone))
+            edges = (edge for edge in map(Edge.parse, names) if edge not in left_out)
+            return tuple(str(intent.renames.tensor(edge)) for edge in edges)
+
+        outputs, inputs = now(declared.outputs, intent.dropped), now(declared.inputs, intent.frozen)
+        return Interface(outputs, inputs, declared.implied)
 
     @property
     def keeps_objects(self) -> bool:
@@ -103,13 +100,14 @@ class Context:
             self.editor.set_part(name, None, reason)
             return
         before = self.signatures().get(key)
-        for side in ("inputs", "outputs") if before else ():
+        moves = {}
+        for side in SIDES if before else ():
             old, new = getattr(before, side), getattr(signature, side)
-            first = {now: was for (each, was), now in intent.keys.items() if each == side}
             added = {tuple(tensor_names([new[k]])): k for k in sorted(new) if k not in old}
             for gone in sorted(set(old) - set(new)):
                 if renamed := added.get(tuple(tensor_names([old[gone]]))):
-                    intent.keys[side, first.get(gone, gone)] = renamed
+                    moves[side, gone] = renamed
+        intent.renames.add_keys(moves)
         part.signature_def[key].CopyFrom(signature)
         self.editor.set_part(name, part, reason)
 

@@ -21,9 +21,6 @@ from graphwright.passes.matcher import Found, matches, root_ops
 from graphwright.passes.terms import Constant, Input, Literal, Op, Term, ops_in
 from graphwright.passes.workspace import Workspace
 
-# A Constant may be as large as a layer's bias or scale.
-MAX_CONSTANT_ELEMENTS = 1 << 20
-
 
 class Rule(BaseModel, ABC):
     """The fields are its options, and the class variable `name` is its name in a recipe."""
@@ -77,7 +74,12 @@ def warn_of_misspelt_ops(editor: Editor, rule: Rule) -> None:
 
 def apply_rule(work: Workspace, rule: Rule, reason: str) -> bool:
     """Put the replacement in the place of each match. Returns whether anything changed."""
-    body, facts = work.body, work.facts(MAX_CONSTANT_ELEMENTS)
+    with work.layer_facts.keeping_shapes():
+        return _apply(work, rule, reason)
+
+
+def _apply(work: Workspace, rule: Rule, reason: str) -> bool:
+    body, facts = work.body, work.layer_facts
     shortcuts: dict[str, Shortcut] = {}
     replaced: set[str] = set()
     leftovers: list[str] = []

@@ -13,11 +13,10 @@ from graphwright.passes import convert
 from graphwright.passes.endpoints.rebuild import rebuild_object_graph
 from graphwright.passes.endpoints.routes import Routes
 from graphwright.passes.fingerprint import renew_fingerprint
-from graphwright.passes.inner_tensors import open_calls
 from graphwright.passes.journal_guard import JournalGuard
 from graphwright.passes.metadata import settle
 from graphwright.passes.plug_ins import blaming
-from graphwright.passes.recipe_tensors import resolve_interfaces
+from graphwright.passes.recipe_tensors import open_call, resolve_interfaces
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.signatures import keep_signatures
 from graphwright.passes.structure_checks import new_faults
@@ -97,7 +96,8 @@ def _prepare(context: Context, format: str | None, signatures: Sequence[str] | N
         with step(context, "signatures"):
             keep_signatures(context, signatures)
     with step(context, "tensors"):
-        open_calls(context.editor, context.declared.openings)
+        for opening in context.declared.openings:
+            open_call(context.editor, *opening)
     if format:
         with step(context, "format"):
             convert.prepare(context)
@@ -121,8 +121,8 @@ def _is_back_where_it_began(model: Model, source: Model) -> bool:
         return bodies, graph.parts, graph.gradients
 
     return model.files == source.files and all(
-        contents(ours) == contents(theirs)
-        for ours, theirs in zip(model.graphs, source.graphs, strict=True)
+        contents(now) == contents(before)
+        for now, before in zip(model.graphs, source.graphs, strict=True)
     )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from graphwright.graph.body import producer
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.node import Edge
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import Message
 from graphwright.passes.rewrite import Context
 

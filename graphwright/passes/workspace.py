@@ -7,11 +7,12 @@ from typing import Self
 
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.ops import has_dataflow_control, is_pure
-from graphwright.analysis.values import SMALL
+from graphwright.analysis.values import LAYER_SIZED
 from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import Interface, fed_nodes, protected_nodes, signature_tensors
+from graphwright.graph.interface import Interface, fed_nodes, protected_nodes
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import signature_tensors
 from graphwright.graph.traits import Trait
 
 
@@ -36,9 +37,15 @@ class Workspace:
         protected, fed = protected_nodes(graph, interface), fed_nodes(graph, interface)
         return cls(editor, graph.main, protected, fed, tuple(fetched))
 
-    def facts(self, max_elements: int = SMALL) -> Facts:
-        """Of the body as it is now."""
-        return Facts(self.editor.graph, self.body, self.opaque, max_elements)
+    @cached_property
+    def facts(self) -> Facts:
+        """They know of flags, rates, axes and shapes."""
+        return Facts(self.editor.graph, self.body, self.opaque)
+
+    @cached_property
+    def layer_facts(self) -> Facts:
+        """They also know of constants as large as a layer's bias or scale."""
+        return Facts(self.editor.graph, self.body, self.opaque, LAYER_SIZED)
 
     @cached_property
     def has_dataflow_control(self) -> bool:

@@ -1,13 +1,14 @@
 """Stores weights in fewer bits, in a graph that stock TensorFlow still runs."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 from pydantic import PositiveInt
 
+from graphwright.analysis.layers import channel_axes, users_of_weights
 from graphwright.graph.bcq import bcq_tensors
 from graphwright.graph.body import Body
-from graphwright.graph.calls import bindings
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import FLOAT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import run_nodes
@@ -68,64 +69,26 @@ class Compress(Rewrite):
         return tensor.dtype is FLOAT32 and self.min_elements <= tensor.size <= stored // 4
 
     def _compress(self, editor: Editor, body: Body, node: Node, refusal: str | None) -> bool:
-        weights, users = node.get_tensor().array(), list(_users(body, Edge(node.name)))
-        if foreign := next((user for user, _ in users if op_definition(user.op) is None), None):
+        weights, users = node.get_tensor().array(), users_of_weights(body, Edge(node.name))
+        if foreign := next((use.node for use in users if op_definition(use.node.op) is None), None):
             refusal = refusal or f"The op {foreign.op} may need it to be a constant."
         if refusal := refusal or obstacle(weights, self.weights):
             editor.decline(body, node.name, refusal)
             return False
-        axes = _channel_axes(users, weights.shape)
+        axes = channel_axes(users, weights.shape)
         _store(editor, body, node, narrowed(weights, self.weights, axes))
         return True
-
-
-def _users(body: Body, edge: Edge, depth: int = 0) -> Iterator[tuple[Node, int]]:
-    """The nodes that compute with a value, in called functions too, and at which input."""
-    for user in body.readers(edge.node) if depth < 50 else ():
-        for position in (at for at, each in enumerate(body.data(user)) if each.node == edge.node):
-            if user.op in Trait.PASS:
-                yield from _users(body, Edge(user.name), depth + 1)
-            elif callees := bindings(body, user):
-                for each in callees:
-                    argument = each.function.arguments[position - each.first_input]
-                    yield from _users(each.function, Edge(argument), depth + 1)
-            else:
-                yield user, position
-
-
-def _channel_axes(users: list[tuple[Node, int]], shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes along which the weights' outputs lie."""
-    for user, position in users:
-        if user.op == "DepthwiseConv2dNative" and position == 1:
-            return -2, -1
-        if "BackpropInput" in user.op and position == 1:
-            return (-2,)
-        if "Gather" in user.op:
-            return (0,)
-        if "MatMul" in user.op and position < 2:
-            flags = (("transpose_a", "adj_x"), ("transpose_b", "adj_y"))[position]
-            is_turned = any(user.has(flag) and user.get_bool(flag) for flag in flags)
-            return (-1,) if is_turned == (position == 0) else (-2,)
-    return (max((axis for axis, size in enumerate(shape) if size > 1), default=-1),)
 
 
 def _store(editor: Editor, body: Body, node: Node, narrow: Narrowed) -> None:
     """The node that gives the float32 values keeps the constant's name."""
     values = Tensor.of(narrow.values)
     reason = f"The weights {node.name!r} are stored as {values.dtype}."
-
-    def add(new: Node) -> str:
-        editor.add(body, new, reason, before=node.name, origins=[node.name])
-        return body.spell(Edge(new.name))
-
-    def constant(part: object, tensor: Tensor) -> str:
-        name = body.unique_name(f"{node.name}/{part}")
-        return add(Node.constant(name, tensor, node.inputs, node.device))
-
-    stored, types = constant(values.dtype, values), {"SrcT": values.dtype, "DstT": FLOAT32}
-    last = Node.build(node.name, "Cast", [stored], types, node.device)
-    if narrow.scale is not None:
-        widened = add(last.changed(name=body.unique_name(f"{node.name}/widened")))
-        inputs = [widened, constant("scale", Tensor.of(narrow.scale))]
-        last = Node.build(node.name, "Mul", inputs, {"T": FLOAT32}, node.device)
-    editor.replace(body, last, reason)
+    op = Builder(body, node.name, editor, reason, before=node.name, origins=[node.name])
+    op.device, op.waits = node.device, lambda: body.controls(node)
+    stored, last = op.constant(values, name=values.dtype.name), replace(op, origins=())
+    if narrow.scale is None:
+        last.put(node.name, "Cast", stored, DstT=FLOAT32)
+    else:
+        widened = op.named("widened", "Cast", stored, DstT=FLOAT32)
+        last.put(node.name, "Mul", widened, op.constant(narrow.scale, name="scale"))

@@ -5,17 +5,24 @@ from collections import Counter
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.gates import Flow
 from graphwright.formats.read import read_model
+from graphwright.graph.dtypes import FLOAT32
+from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge
+from graphwright.graph.tensor import Tensor
 from graphwright.rewrites.fold.rewrite import Fold
 from graphwright.rewrites.prune.rewrite import Prune
 from support.generated import feeds, generated
 from support.graphs import const, files_of, graph, node, placeholder, rewritten, run, traced, v1
 
-SEEDS = range(12)
+# The same graphs on every run. A failing one is shrunk to the fewest choices that still fail.
+EXAMPLES = settings(max_examples=12, deadline=None, derandomize=True, database=None)
+CHOICES = st.randoms(use_true_random=False)
 
 
 def facts_of(graph_def, fed=()):
@@ -53,8 +60,11 @@ def _probe(tensor):
 @pytest.mark.parametrize("functional", [False, True])
 def test_values_shapes_dtypes_and_liveness_hold_on_every_run(functional):
     seen = Counter()
-    for seed in SEEDS[:6]:
-        source = generated(seed, functional=functional)
+
+    @EXAMPLES
+    @given(CHOICES)
+    def check(choices):
+        source = generated(choices, functional=functional)
         facts = facts_of(source)
         body, flow = facts.body, Flow(facts.body)
         edges = [
@@ -66,7 +76,7 @@ def test_values_shapes_dtypes_and_liveness_hold_on_every_run(functional):
         ]
         for values in observed(source, edges):
             for edge, actual in values.items():
-                where = f"seed {seed}, {edge}"
+                where = str(edge)
                 if not facts.is_live(edge):
                     seen["dead"] += 1
                     assert actual is None, where
@@ -79,6 +89,8 @@ def test_values_shapes_dtypes_and_liveness_hold_on_every_run(functional):
                 if (dims := facts.shape(edge)) is not None:
                     seen[f"shape of {body[edge.node].op}"] += 1
                     assert all(a in (-1, b) for a, b in zip(dims, actual.shape, strict=True)), where
+
+    check()
     # "Unknown" is always true, so the graphs must have drawn real answers too.
     joins = ["StatelessIf", "PartitionedCall"] if functional else ["Merge", "PartitionedCall"]
     assert all(seen[f"{fact} of {op}"] for fact in ("value", "shape") for op in joins), seen
@@ -86,15 +98,43 @@ def test_values_shapes_dtypes_and_liveness_hold_on_every_run(functional):
 
 
 @pytest.mark.parametrize("functional", [False, True])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_rewrites_that_rest_on_the_facts_keep_the_results(seed, functional):
-    source = generated(seed, functional=functional)
+@EXAMPLES
+@given(choices=CHOICES)
+def test_rewrites_that_rest_on_the_facts_keep_the_results(choices, functional):
+    source = generated(choices, functional=functional)
     done = rewritten(source, Prune(), Fold(), outputs=["y"])
     assert done.model.node_count() < done.source.node_count()
     for inputs in feeds():
         needed = {name: value for name, value in inputs.items() if name in done.nodes}
         found = run(done.graph_def, "y", needed)
         np.testing.assert_allclose(found, run(source, "y", inputs), 1e-6, 1e-7, strict=True)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@settings(EXAMPLES, max_examples=6)
+@given(choices=CHOICES)
+def test_facts_follow_edits_to_any_constant(choices, functional):
+    def answers(facts):
+        edges = [Edge(each.name) for each in facts.body]
+        values = [None if (v := facts.value(edge)) is None else v.tolist() for edge in edges]
+        return values, list(map(facts.shape, edges)), list(map(facts.is_live, edges))
+
+    facts = facts_of(generated(choices, functional=functional))
+    editor, nodes = Editor.scratch(facts.graph), ((b, n) for b in facts.graph.bodies() for n in b)
+    floats = [(b, n) for b, n in nodes if n.op == "Const" and n.get_type("dtype") is FLOAT32]
+    answers(facts)
+    for body, constant in floats[:: choices.choice([1, 2, 3])]:
+        other = Tensor.of(1 - constant.get_tensor().array())
+        editor.replace(body, constant.changed(tensor=other), "")
+    assert answers(facts) == answers(Facts(facts.graph, facts.body))
+
+
+def test_an_edit_drops_the_values_and_shapes_that_follow_from_it():
+    facts = facts_of(graph(const("c", [1.0, 2.0]), node("y", "Neg", "c")))
+    assert (facts.value(Edge("y")).tolist(), facts.shape(Edge("y"))) == ([-1, -2], (2,))
+    longer = facts.body["c"].changed(tensor=Tensor.of([3, 4, 5], FLOAT32))
+    Editor.scratch(facts.graph).replace(facts.body, longer, "")
+    assert (facts.value(Edge("y")).tolist(), facts.shape(Edge("y"))) == ([-3, -4, -5], (3,))
 
 
 def test_nothing_is_known_of_a_fed_node():

@@ -301,6 +301,24 @@ def test_inputs_can_name_a_tensor_inside_a_function(parser):
     assert verdict_on(done).kind == "equivalent"
 
 
+@pytest.mark.parametrize("rewrites", [INFERENCE, ()])
+def test_the_calls_that_lead_to_a_tensor_say_which_one_it_is(tmp_path, rewrites):
+    layer = tf.function(lambda x: tf.add(tf.sin(x, "wave"), 1))
+    serve = tf.function(lambda x: {"y": layer(2 * layer(x))}, input_signature=[tf.TensorSpec([3])])
+    tf.saved_model.save(tf.Module(), str(tmp_path), serve)
+    with pytest.raises(ModelError, match="say which, as in 'PartitionedCall/"):
+        rewritten(tmp_path, *rewrites, inputs=["wave"])
+
+    name = "PartitionedCall/PartitionedCall/PartitionedCall/wave"
+    done = rewritten(tmp_path, *rewrites, inputs=[name])
+
+    wave = np.float32([1, 2, 3])
+    expected = np.sin(2 * (wave + 1)) + 1
+    assert_close(run(done.graph_def, "PartitionedCall", {name: wave}), expected)
+    if rewrites:
+        assert_serves(done.folder, {"y": expected}, **{name: wave})
+
+
 def test_inspect_names_the_parsers_result_as_a_place_to_cut(parser):
     (cut,) = inspect_model(files_of(parser)).graphs[0].likely_cuts
     assert (cut.name, cut.dtype, cut.shape) == ("ParseExample/ParseExampleV2", "float32", (-1, 3))

@@ -97,7 +97,9 @@ def test_a_saved_model_is_cleaned_inside_its_functions(tmp_path):
     assert call(done.folder, x=BAD)["y"].tolist() == [-6, np.inf]
 
 
-def test_a_source_that_prints_is_verified(tmp_path):
+def test_a_source_that_prints_is_published_without_its_checks(tmp_path):
     recipe = {"outputs": ["y"], "rewrites": ["clean"]}
-    done = apply_recipe(files_of(traced(plain)).main, recipe, output=tmp_path / "m.pb")
-    assert done.result.verification == "equivalent"
+    apply_recipe(files_of(traced(plain)).main, recipe, output=tmp_path / "m.pb")
+    written = v1.GraphDef.FromString((tmp_path / "m.pb").read_bytes())
+    assert NOISE.isdisjoint(node.op for node in written.node)
+    assert run(written, "y", {"x": [3, *BAD]}).tolist() == [6, -2, np.inf]

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from graphwright.errors import ModelError
+from graphwright.graph.node import Edge
 from graphwright.rewrites.freeze.rewrite import Freeze
 from support.graphs import const, graph, node, placeholder, rewritten, run, v1
 
@@ -50,7 +51,7 @@ def test_with_a_suffix_edges_and_colocations_follow():
     assert outcome.nodes["after"].input == [new, f"^{new}"]
     assert outcome.nodes["after"].attr["_class"].list.s == [f"loc:@{new}".encode(), b"loc:@scale_2"]
     assert run(outcome.graph_def, "y", {"x": [1, 2]}).tolist() == [3, 6]
-    assert outcome.claims[0].intent.renamed == {"scale": new}
+    assert outcome.claims[0].intent.renames.tensors == {Edge("scale"): Edge(new)}
     assert list(outcome.claims[0].intent.frozen) == ["scale"]
     assert rewritten(outcome.files, freeze).changes == []
 
@@ -174,6 +175,13 @@ def test_a_name_that_means_two_placeholders_is_not_guessed(tmp_path):
     with pytest.raises(ModelError, match="write 'a:0' or 'b:0'"):
         rewritten(source, Freeze(values={"a": 1}))
     assert rewritten(source, Freeze(values={"a:0": 1})).nodes["a"].op == "Const"
+
+
+def test_a_recipes_inputs_read_a_name_as_freeze_does(tmp_path):
+    source = save(tmp_path / "m", ("serve", {"s": {"a": "b", "b": "a"}}))
+    with pytest.raises(ModelError, match="write 'a:0' or 'b:0'"):
+        rewritten(source, inputs=["a"])
+    assert rewritten(source, inputs=["a:0"]).claims[0].interface.inputs == ("a",)
 
 
 def test_a_tf2_model_loads_without_its_frozen_input(tmp_path):

@@ -9,7 +9,8 @@ from graphwright.config.recipe import parse_recipe
 from graphwright.errors import ModelError
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.read import read_model
-from graphwright.graph.interface import default_interface, entry_points
+from graphwright.graph.interface import default_interface
+from graphwright.graph.ports import entry_points
 from graphwright.pipeline.transforming.transform import transform
 from support.graphs import files_of, rewritten, run, v1
 from support.saved import call, restore_and_run

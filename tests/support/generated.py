@@ -1,7 +1,5 @@
 """Seeded random graphs with branches, loops and calls, whose shapes are partly static."""
 
-import random
-
 import numpy as np
 import tensorflow as tf
 
@@ -10,12 +8,12 @@ from support.graphs import traced, v1
 _MAX_DEPTH = 2
 
 
-def generated(seed, *, functional):
-    """It has the inputs of `feeds`, and the output y. Its floats are matrices and scalars."""
+def generated(choices, *, functional):
+    """`choices` is a `random.Random`. The graph has the inputs of `feeds`, and the output y."""
 
     def build():
         x, flag = v1.placeholder(tf.float32, [None, 3], "x"), v1.placeholder(tf.bool, [], "flag")
-        tf.identity(_Program(random.Random(seed), flag).block(x, 0, steps=8), "y")
+        tf.identity(_Program(choices, flag).block(x, 0, steps=8), "y")
 
     return traced(build, functional=functional)
 

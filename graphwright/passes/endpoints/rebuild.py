@@ -4,12 +4,15 @@ from collections.abc import Iterable
 
 from graphwright.errors import ModelError
 from graphwright.formats.bundle import checkpoint_keys
+from graphwright.graph.body import producer
 from graphwright.graph.calls import registered_gradients
-from graphwright.graph.interface import INIT_SIGNATURE, entry_points, init_ops
+from graphwright.graph.interface import init_ops
 from graphwright.graph.model import Graph, OutsideCall
 from graphwright.graph.node import Edge
 from graphwright.graph.objects import OBJECT_GRAPH_PART, Objects, Path, is_public
+from graphwright.graph.ports import INIT_SIGNATURE, Port, entry_points
 from graphwright.graph.schema import Message, message_class
+from graphwright.graph.traits import Trait
 from graphwright.graph.variables import checkpoint_files, restored_state
 from graphwright.passes.collections import set_main_op
 from graphwright.passes.endpoints import structures
@@ -75,7 +78,10 @@ class _Rebuild:
                         self._give_up(f"signature {route.signature!r} cannot be called: {error}")
                         return
                     self.lost[trace] = str(error)
-        if sum(call_from_main(self.editor, each) for each in self.entrances.values()):
+        # A tensor that callers feed, and that `prune` has not cut, must stay in the main graph.
+        fed = (graph.main[producer(name)] for name in self.context.interface.inputs)
+        movable = self.entrances.values() if all(n.op in Trait.PLACEHOLDER for n in fed) else ()
+        if sum(call_from_main(self.editor, each) for each in movable):
             roots = sorted({*self.context.protected(), *self.ids})
             sweep_main(self.editor, roots, "It has moved into the signature's function.")
         for trace, call in graph.outside_calls.items():
@@ -119,7 +125,7 @@ class _Rebuild:
         before = self.source.signatures[route.signature]
         if (after := entry_points(self.graph).get(route.signature)) is None:
             raise ModelError(f"it only calls the signature {route.signature!r}, which is gone")
-        renamed = {Edge.parse(a): Edge.parse(b) for a, b in self.context.intent.renamed.items()}
+        renames = self.context.intent.renames
         saved = self.message.concrete_functions[trace]
         edges = {"inputs": route.inputs, "outputs": route.outputs}
         for side, value in (
@@ -128,9 +134,9 @@ class _Rebuild:
         ):
             if getattr(before, side) == getattr(after, side):
                 continue
-            old, now = (structures.slots(getattr(each, side)) for each in (before, after))
-            new = {edge: now[at] for edge in old if (at := renamed.get(edge, edge)) in now}
-            added = [slot for slot in now.values() if slot not in new.values()]
+            old, now = (structures.dense_ports(each, side) for each in (before, after))
+            new = {edge: now[at] for edge in old if (at := renames.tensor(edge)) in now}
+            added = [port for port in now.values() if port not in new.values()]
             was = type(value).FromString(value.SerializeToString())
             edges[side] = structures.follow(
                 value, edges[side], old, new, added if side == "inputs" else ()
@@ -138,7 +144,7 @@ class _Rebuild:
             if side == "inputs":
                 self._follow_parameters(trace, was, route.inputs, old, new)
             self._note_change(trace, side, old, new, added)
-        shapes = structures.slots(after.inputs)
+        shapes = structures.dense_ports(after, "inputs")
         inputs = {edge: shapes[edge].dims if edge in shapes else None for edge in edges["inputs"]}
         through = self.entrances.get(route.signature)
         entrance = entrance_for(self.editor, trace, inputs, edges["outputs"], self.ids, through)
@@ -150,8 +156,8 @@ class _Rebuild:
         trace: str,
         was: Message,
         edges: list[Edge],
-        old: dict[Edge, structures.Slot],
-        new: dict[Edge, structures.Slot],
+        old: dict[Edge, Port],
+        new: dict[Edge, Port],
     ) -> None:
         arguments = self.message.concrete_functions[trace].canonicalized_input_signature
         gone, first = [], 0
@@ -159,7 +165,7 @@ class _Rebuild:
             if value.HasField("tensor_spec_value") and edges[first] not in new:
                 gone.append(at)
             first += len(structures.tensor_specs(value))
-        keys = {slot.key: new[edge].key if edge in new else None for edge, slot in old.items()}
+        keys = {port.label: new[edge].key if edge in new else None for edge, port in old.items()}
         names = [spec.name for spec in structures.tensor_specs(arguments)]
         is_positional = bool(arguments.tuple_value.values[0].tuple_value.values) or len(names) == 1
         for at, node in enumerate(self.message.nodes):
@@ -179,12 +185,12 @@ class _Rebuild:
         self,
         trace: str,
         side: str,
-        old: dict[Edge, structures.Slot],
-        new: dict[Edge, structures.Slot],
-        added: list[structures.Slot],
+        old: dict[Edge, Port],
+        new: dict[Edge, Port],
+        added: list[Port],
     ) -> None:
-        changes = [f"no longer has {slot.key!r}" for edge, slot in old.items() if edge not in new]
-        changes += [f"now has {slot.key!r} too" for slot in added if side == "inputs"]
+        changes = [f"no longer has {port.key!r}" for edge, port in old.items() if edge not in new]
+        changes += [f"now has {port.key!r} too" for port in added if side == "inputs"]
         for name in self.routes.objects.names_of(trace) if changes else ():
             reason = f"Among its {side}, the endpoint {name!r} {' and '.join(changes)}."
             self.editor.warn(self.graph.main, name, reason)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from graphwright.graph.body import Body
 from graphwright.graph.calls import Forwarded, forwarding_chain, registered_gradients
-from graphwright.graph.interface import entry_points, tensor_names
 from graphwright.graph.model import Graph, OutsideCall, Role
 from graphwright.graph.node import Edge
 from graphwright.graph.objects import Objects
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import Message
 from graphwright.graph.variables import stored_variables
 from graphwright.passes.endpoints.structures import constants_in

@@ -2,31 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from graphwright.errors import ModelError
-from graphwright.graph.attrs import Dims, dims_of, write_shape
+from graphwright.graph.attrs import write_shape
 from graphwright.graph.node import Edge
+from graphwright.graph.ports import Port, signature_ports
 from graphwright.graph.schema import Message, message_class
 
 
-class Slot(NamedTuple):
-    """An input or an output of a signature."""
-
-    key: str
-    edge: Edge
-    dtype: int
-    dims: Dims
-
-
-def slots(infos: Message) -> dict[Edge, Slot]:
-    """Of a signature's inputs or outputs, the dense ones."""
-    found = (
-        Slot(key, Edge.parse(info.name), info.dtype, dims_of(info.tensor_shape))
-        for key, info in sorted(infos.items())
-        if info.name
-    )
-    return {slot.edge: slot for slot in found}
+def dense_ports(signature: Message, side: str) -> dict[Edge, Port]:
+    return {port.edge: port for port in signature_ports(signature, side) if port.part is None}
 
 
 def _members(value: Message) -> list[Message]:
@@ -62,9 +47,9 @@ def skeleton(value: Message) -> list[object]:
 def follow(
     value: Message,
     edges: Sequence[Edge],
-    before: Mapping[Edge, Slot],
-    after: Mapping[Edge, Slot],
-    added: Sequence[Slot] = (),
+    before: Mapping[Edge, Port],
+    after: Mapping[Edge, Port],
+    added: Sequence[Port] = (),
 ) -> list[Edge]:
     """Change a structure of the tensors `edges` as its signature has changed.
 
@@ -77,7 +62,7 @@ def follow(
     # While the structure is edited, each spec's name is its position in these lists.
     old = [*(before[edge] for edge in edges), *added]
     new = [*(after.get(edge) for edge in edges), *added]
-    names = [*(spec.name for spec in specs), *(slot.key for slot in added)]
+    names = [*(spec.name for spec in specs), *(port.label for port in added)]
     for at, spec in enumerate(specs):
         spec.name = str(at)
     for at, each in enumerate(added, len(edges)):
@@ -92,16 +77,16 @@ def follow(
     _edit(value, old, new)
     order = []
     for spec in tensor_specs(value):
-        if (slot := new[at := int(spec.name)]) is None:
+        if (port := new[at := int(spec.name)]) is None:
             raise ModelError("its signature has lost a tensor that it needs")
-        spec.name, spec.dtype = slot.key if names[at] == old[at].key else names[at], slot.dtype
-        if slot.dims != old[at].dims or at >= len(edges):
-            write_shape(spec.shape, slot.dims)
-        order.append(slot.edge)
+        spec.name, spec.dtype = port.key if names[at] == old[at].key else names[at], port.dtype
+        if port.dims != old[at].dims or at >= len(edges):
+            write_shape(spec.shape, port.dims)
+        order.append(port.edge)
     return order
 
 
-def _edit(value: Message, old: Sequence[Slot], new: Sequence[Slot | None]) -> None:
+def _edit(value: Message, old: Sequence[Port], new: Sequence[Port | None]) -> None:
     def position(member: Message) -> int | None:
         return int(member.tensor_spec_value.name) if member.HasField("tensor_spec_value") else None
 
@@ -118,8 +103,8 @@ def _edit(value: Message, old: Sequence[Slot], new: Sequence[Slot | None]) -> No
         for key, member in value.dict_value.fields.items():
             if (at := position(member)) is None:
                 edited.fields[key].CopyFrom(member)
-            elif slot := new[at]:
-                edited.fields[slot.key if key == old[at].key else key].CopyFrom(member)
+            elif port := new[at]:
+                edited.fields[port.key if key == old[at].key else key].CopyFrom(member)
         value.dict_value.CopyFrom(edited)
 
 

@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from graphwright.analysis.ops import with_functions
 from graphwright.analysis.training import live_training
 from graphwright.graph.change import Change
-from graphwright.graph.interface import (
-    TABLE_INITIALISER_OPS,
-    default_interface,
-    entry_points,
-    saver_nodes,
-)
+from graphwright.graph.interface import TABLE_INITIALISER_OPS, default_interface, saver_nodes
 from graphwright.graph.model import Model
+from graphwright.graph.ports import entry_points
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sequence import Rewritten, step

@@ -1,17 +1,16 @@
 """Patterns as a recipe writes them: `svdf`, `{scope: GLOB, op: OP}`, `NAME`, `{NAME: OPTIONS}`."""
 
 from collections.abc import Mapping
-from importlib.metadata import entry_points
 from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
-from graphwright.errors import did_you_mean
+from graphwright.errors import ConfigError, did_you_mean
+from graphwright.passes.plug_ins import find_class, plug_in_names
 from graphwright.passes.rules import Rule
 from graphwright.rewrites.cluster.activations import Gelu, Swish
 from graphwright.rewrites.cluster.fusion import Planner
 from graphwright.rewrites.cluster.layer_norm import LayerNorm
-from graphwright.rewrites.cluster.pattern import Pattern
 from graphwright.rewrites.cluster.scope import ScopePattern
 from graphwright.rewrites.cluster.svdf import Svdf
 
@@ -20,28 +19,16 @@ BUILT_IN: tuple[type[Planner | Rule], ...] = (Svdf, LayerNorm, Gelu, Swish)
 
 
 def _pattern_class(name: str) -> type[Planner | Rule]:
-    if name == Svdf.name:
-        return Svdf
-    installed = entry_points(group=_GROUP)
-    if name not in installed.names:
-        # A package's own pattern of one of these names comes first, as it may be the older.
-        if found_here := next((each for each in BUILT_IN if each.name == name), None):
-            return found_here
-        names = sorted({*(each.name for each in BUILT_IN), *installed.names})
-        listed = f"; the patterns are {', '.join(names)} and {{scope: GLOB, op: OP}}"
-        raise ValueError(f"no pattern {name!r}{did_you_mean(name, names) or listed}")
-    entry = installed[name]
+    own = {each.name: f"{each.__module__}:{each.__name__}" for each in BUILT_IN}
     try:
-        found = entry.load()
-    except Exception as error:
-        raise ValueError(
-            f"pattern {name!r} cannot be loaded from {entry.value}: {error}"
-        ) from error
-    if not (isinstance(found, type) and issubclass(found, Pattern | Rule)) or (
-        getattr(found, "name", None) != name
-    ):
-        raise ValueError(f"{entry.value} is not a Pattern or a Rule whose name is {name!r}")
-    return found
+        found: type[Planner | Rule] | None = find_class(_GROUP, name, own, Planner, Rule)
+    except ConfigError as error:
+        raise ValueError(str(error)) from error
+    if found:
+        return found
+    names = sorted(plug_in_names(_GROUP, own))
+    listed = f"; the patterns are {', '.join(names)} and {{scope: GLOB, op: OP}}"
+    raise ValueError(f"no pattern {name!r}{did_you_mean(name, names) or listed}")
 
 
 def _read(written: object, info: ValidationInfo) -> Planner | Rule:

@@ -7,12 +7,14 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from graphwright.analysis.facts import Facts
+from graphwright.analysis.values import LAYER_SIZED
 from graphwright.graph.body import Body, producer
-from graphwright.graph.interface import entry_points, init_ops, tensor_names
+from graphwright.graph.interface import init_ops
 from graphwright.graph.model import Graph
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.schema import op_definition
 from graphwright.passes.rewrite import Context, Rewrite
-from graphwright.passes.rules import MAX_CONSTANT_ELEMENTS, Rule, warn_of_misspelt_ops
+from graphwright.passes.rules import Rule, warn_of_misspelt_ops
 from graphwright.passes.signatures import drop_from_signatures
 from graphwright.rewrites.bcq.bundles import find_bundles
 from graphwright.rewrites.cluster.fusion import IMPLEMENTS, Fusion
@@ -81,7 +83,7 @@ class Cluster(Rewrite):
     def resolver(self, context: Context, body: Body) -> Resolver:
         bare, internal = self.form == "bare", self.state == "internal"
         fed = context.fed() if body.header is None else ()
-        facts = Facts(context.graph, body, fed, MAX_CONSTANT_ELEMENTS)
+        facts = Facts(context.graph, body, fed, LAYER_SIZED)
         if body.header is not None:
             return Resolver(Site(facts, bare, internal))
         interface = context.interface

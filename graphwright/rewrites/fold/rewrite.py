@@ -7,10 +7,8 @@ from pydantic import NonNegativeInt
 from graphwright.analysis.ops import has_dataflow_control
 from graphwright.graph.bcq import bcq_tensors
 from graphwright.graph.calls import called
-from graphwright.graph.interface import (
-    entry_points,
-    saver_nodes,
-)
+from graphwright.graph.interface import saver_nodes
+from graphwright.graph.ports import entry_points
 from graphwright.graph.walks import upstream
 from graphwright.passes.collections import named_nodes, variable_definitions
 from graphwright.passes.rewrite import Context, Rewrite

@@ -5,7 +5,6 @@ from contextlib import suppress
 from graphwright.graph.node import Node
 from graphwright.graph.traits import Trait
 from graphwright.passes.bypass import waiting_for
-from graphwright.passes.rules import MAX_CONSTANT_ELEMENTS
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.fold.batch_norms import decline_batch_norms, fold_batch_norms
 from graphwright.rewrites.fold.calls import Inliner
@@ -20,6 +19,7 @@ from graphwright.rewrites.prune.switches import DeadOutputError, resolve_switche
 
 
 def fold_body(work: Workspace, inliner: Inliner, max_growth_bytes: int) -> None:
+    facts = work.layer_facts
     remove_identities(work)
     while True:
         calls = inliner.inline_calls(work)
@@ -30,20 +30,19 @@ def fold_body(work: Workspace, inliner: Inliner, max_growth_bytes: int) -> None:
             drop_idle_controls(work)
             # Each new constant may settle a branch, a shape or a call's argument.
             if not _take_branches(work, inliner):
-                facts = work.facts(MAX_CONSTANT_ELEMENTS)
                 has_measured = fold_static_shapes(work, facts)
                 if not (has_measured or (has_folded and calls)):
                     break
         remove_identities(work)
-    # These change no shape, so one inference serves them all.
-    while True:
-        before = list(work.body.nodes.values())
-        obstacles = fold_batch_norms(work, facts)
-        remove_no_ops(work, facts)
-        merge_duplicates(work)
-        if before == list(work.body.nodes.values()):
-            break
-        remove_identities(work)
+    with facts.keeping_shapes():
+        while True:
+            before = list(work.body.nodes.values())
+            obstacles = fold_batch_norms(work, facts)
+            remove_no_ops(work, facts)
+            merge_duplicates(work)
+            if before == list(work.body.nodes.values()):
+                break
+            remove_identities(work)
     decline_batch_norms(work, facts, obstacles)
     for name in (name for name in calls if name in work.body):
         work.decline(name, f"The call is not inlined, because {calls[name]}.")
@@ -54,7 +53,7 @@ def _take_branches(work: Workspace, inliner: Inliner) -> bool:
     body = work.body
     used = list(filter(body.consumer_names, body.nodes))
     changed = resolve_selects(work) | _drop_true_assertions(work)
-    facts = work.facts()
+    facts = work.facts
     if any(node.op in Trait.CONDITIONAL and facts.values.branch(node) for node in body):
         changed |= resolve_conditionals(inliner.library, work)
         inliner.sweep()
@@ -67,7 +66,7 @@ def _take_branches(work: Workspace, inliner: Inliner) -> bool:
 
 
 def _drop_true_assertions(work: Workspace) -> bool:
-    body, facts = work.body, work.facts()
+    body, facts = work.body, work.facts
     assertions = [node for node in body if node.op == "Assert" and node.name not in work.opaque]
     true = [node for node in assertions if facts.values.truth(body.data(node)[0])]
     for node in true:

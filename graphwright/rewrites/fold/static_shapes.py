@@ -40,13 +40,14 @@ def fold_static_shapes(work: Workspace, facts: Facts) -> bool:
         for node in dict.fromkeys([*measures, *picks])
         if node.name not in work.opaque and (known := _measure(facts, node))
     ]
+    targets = {node: facts.shape(Edge(node.name)) for node in reshapes}
     anchors, inputs = _Anchors(work), list[str]()
     for node, value, waits in [(n, v, anchors.of(n, e)) for n, v, e in found]:
         tensor = Tensor.of(value, body.dtype(Edge(node.name)))
         inputs += [edge.node for edge in body.data(node)]
         editor.replace(body, Node.constant(node.name, tensor, waits, node.device), _REASON)
-    for node in reshapes:
-        dims, (x, target) = facts.shape(Edge(node.name)), body.data(node)
+    for node, dims in targets.items():
+        x, target = body.data(node)
         if dims is None or dims.count(-1) > 1 or 0 in dims or work.constant(target.node):
             continue
         name = body.unique_name(f"{node.name}/shape")

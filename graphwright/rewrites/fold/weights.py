@@ -100,7 +100,7 @@ def _of_call(work: Workspace, call: Node, kept: set[str]) -> Weights | None:
     while (source := function.nodes.get(edge.node)) and _is_sole_reader(function, user, edge):
         data = function.data(source)
         if source.op != "Identity" and not (
-            source.op == "ExpandDims" and inner.facts().values.equals(data[1], 0)
+            source.op == "ExpandDims" and inner.facts.values.equals(data[1], 0)
         ):
             break
         user, edge = source, data[0]
@@ -115,7 +115,7 @@ def _of_call(work: Workspace, call: Node, kept: set[str]) -> Weights | None:
     if (weights := _checked(Weights(owner, constant, layer.axes, layer.channels))) is None:
         return None
     after = followers(inner, nodes[0], returned)
-    steps = steps_of(inner.facts(), nodes[0], after, layer.channels, weights.width)
+    steps = steps_of(inner.facts, nodes[0], after, layer.channels, weights.width)
     last = steps[-1].node if steps else nodes[0]
     if Edge(last.name) != results[0] or not all(step.moves for step in steps):
         return None

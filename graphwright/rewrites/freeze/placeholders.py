@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Shape, dims_of
 from graphwright.graph.body import producer
-from graphwright.graph.interface import assets, entry_points, tensor_names
+from graphwright.graph.interface import assets
 from graphwright.graph.model import Graph
-from graphwright.graph.node import Node
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import Ports
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.passes.renaming import take_over
@@ -24,12 +25,7 @@ class MissingPlaceholderError(ModelError):
 
 def placeholder_names(graph: Graph) -> list[str]:
     names = [node.name for node in graph.main if node.op in Trait.PLACEHOLDER]
-    keys = [
-        key
-        for signature in entry_points(graph).values()
-        for key in sorted(signature.inputs)
-        if producer(signature.inputs[key].name) in names
-    ]
+    keys = [p.label for p in Ports(graph) if p.side == "inputs" and p.edge.node in names]
     return list(dict.fromkeys([*keys, *names]))
 
 
@@ -40,17 +36,15 @@ def named_nodes(graph: Graph, name: str, suffix: str) -> list[Node]:
     """
     nodes, bare = graph.main.nodes, name.removesuffix(":0")
     own = nodes.get(bare) or nodes.get(bare + suffix)
-    infos = [each.inputs[name] for each in entry_points(graph).values() if name in each.inputs]
-    if any(not info.name for info in infos):
-        parts = ", ".join(map(repr, tensor_names(infos)))
+    ports = Ports(graph)
+    found = [port for port in ports.named(name, ["inputs"]) if port.key == name]
+    if any(port.part is not None for port in found):
+        parts = ", ".join(repr(port.edge.tensor_name) for port in found)
         raise ModelError(f"the input {name!r} is made of several tensors; name each of {parts}")
-    keyed = [nodes[n] for n in dict.fromkeys(map(producer, tensor_names(infos))) if n in nodes]
+    keyed = [nodes[n] for n in dict.fromkeys(port.edge.node for port in found) if n in nodes]
     if keyed and all(node.op in Trait.PLACEHOLDER for node in keyed):
-        if own and own.op in Trait.PLACEHOLDER and own not in keyed:
-            raise ModelError(
-                f"{name!r} is both a placeholder and the signature key of {keyed[0].name!r}; "
-                f"write '{name}:0' or '{keyed[0].name}:0'"
-            )
+        if own and own.op in Trait.PLACEHOLDER:
+            ports.refuse_if_ambiguous(name, "inputs")
         return keyed
     if own and (own.op == "Const" or (own.op in Trait.PLACEHOLDER and own.name == bare)):
         return [own]
@@ -87,7 +81,7 @@ def freeze_placeholders(
     if suffix:
         renamed = {node.name: node.name + suffix for node in placeholders}
         take_over(editor, renamed, "A frozen input is renamed with the recipe's suffix.")
-        context.intent.renamed.update(renamed)
+        context.intent.renames.add_tensors({Edge(old): Edge(new) for old, new in renamed.items()})
     editor.forget_shapes(body, reshaped, "A frozen input may have made its recorded shape stale.")
 
 
@@ -98,7 +92,7 @@ def _refuse_those_fed(context: Context, tensors: Mapping[str, Tensor]) -> None:
     for name in tensors:
         if name in by_loader:
             raise ModelError(f"{name!r} cannot be frozen: the loader feeds it a file's path")
-        if name in context.intent.renamed.values() and name not in by_recipe:
+        if Edge(name) in context.intent.renames.tensors.values() and name not in by_recipe:
             raise ModelError(f"{name!r} cannot be frozen once it is renamed; put freeze first")
         if name in by_recipe:
             raise ModelError(f"{name!r} cannot be frozen: the recipe's `inputs` say that it is fed")

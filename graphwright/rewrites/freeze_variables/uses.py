@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from graphwright.analysis.ops import writes_variable
 from graphwright.graph.body import Body
-from graphwright.graph.calls import bindings, is_loop_invariant, returned_values
+from graphwright.graph.calls import Use, is_loop_invariant, returned_values, uses
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import op_definition
@@ -47,15 +47,8 @@ def passed_on(body: Body, node: Node, position: int) -> list[Edge] | None:
     return None
 
 
-class Use(NamedTuple):
-    """An op that takes a variable's handle, and does not just pass it on."""
-
-    body: Body
-    node: Node
-
-
 class HandleUses(NamedTuple):
-    """`lost` is why the handle could not be followed all the way, if it could not."""
+    """`ops` do more than pass the handle on. `lost` is why it could not be followed all the way."""
 
     ops: list[Use]
     lost: str | None = None
@@ -75,42 +68,34 @@ def uses_of(
     library: Library, variable: Node, starts: Iterable[tuple[Body, Edge]], live: Collection[str]
 ) -> HandleUses:
     """`starts` are places where the variable's handle is, and `live` the main graph's nodes."""
-    is_resource = variable.op == "VarHandleOp"
-    pending, seen, found = list(starts), set(), []
-    for body, handle in pending:
-        if (body, handle) in seen:
-            continue
-        seen.add((body, handle))
-        for node in body.consumers(handle.node):
-            if body.name is None and node.name not in live:
-                continue
-            for at in (at for at, edge in enumerate(body.data(node)) if edge == handle):
-                calls, onward = bindings(body, node), passed_on(body, node, at)
-                if not takes_handle(node, at, is_resource):
-                    continue
-                if calls is None and onward is None:
-                    found.append(Use(body, node))
-                pending += [(body, edge) for edge in onward or ()]
-                for binding in calls or ():
-                    function = binding.function
-                    inner = Edge(function.arguments[at - binding.first_input])
-                    if function.header.signature.attr or function.name in library.recursive:
-                        return HandleUses(
-                            [], f"it is passed to the generic or recursive {function.name!r}"
-                        )
-                    if node.op in Trait.WHILE:
-                        if not is_loop_invariant(body, node, at):
-                            return HandleUses([], f"the loop {node.name!r} replaces its handle")
-                    elif inner in returned_values(function):
-                        return HandleUses([], f"function {function.name!r} returns it")
-                    pending.append((function, inner))
+
+    def onward(use: Use) -> list[Edge] | None:
+        body, node, at = use
+        is_live = body.name is not None or node.name in live
+        if is_live and takes_handle(node, at, variable.op == "VarHandleOp"):
+            return passed_on(body, node, at) or []
+        return None
+
+    found = []
+    for use in uses(starts, onward):
+        body, node, at = use
+        if not (arguments := use.arguments()) and passed_on(body, node, at) is None:
+            found.append(use)
+        for function, inner in arguments:
+            if function.header.signature.attr or function.name in library.recursive:
+                return HandleUses([], f"it is passed to the generic or recursive {function.name!r}")
+            if node.op in Trait.WHILE:
+                if not is_loop_invariant(body, node, at):
+                    return HandleUses([], f"the loop {node.name!r} replaces its handle")
+            elif inner in returned_values(function):
+                return HandleUses([], f"function {function.name!r} returns it")
     return HandleUses(found)
 
 
-def obstacle(uses: HandleUses, where: str) -> str | None:
+def obstacle(found: HandleUses, where: str) -> str | None:
     """Why the variable cannot be a Const, as the end of a sentence."""
-    for _, node in uses.ops:
+    for _, node, _ in found.ops:
         if not only_reads(node):
             does = "writes it" if writes_variable(node.op) else "needs a variable"
             return f"the {node.op} {node.name!r} {where} {does}"
-    return uses.lost
+    return found.lost

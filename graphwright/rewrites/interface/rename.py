@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from graphwright.analysis.ops import is_pure
 from graphwright.errors import ModelError
-from graphwright.formats.interface_change import DEFAULT_SIGNATURE
-from graphwright.graph.interface import entry_points
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import DEFAULT_SIGNATURE, SIDES, Port, entry_points
 from graphwright.graph.schema import Message
 from graphwright.graph.traits import Trait
 from graphwright.passes.renaming import take_over
@@ -15,9 +14,6 @@ from graphwright.passes.rewrite import Context
 from graphwright.passes.signatures import edited_signatures, move_tensors
 from graphwright.rewrites.interface.names import (
     NOT_A_PLACEHOLDER,
-    SIDES,
-    InterfaceTensor,
-    in_source,
     named,
     ports,
 )
@@ -43,9 +39,9 @@ def rename(context: Context, names: Mapping[str, str]) -> None:
     _rename_nodes(context, {edge: new for edge, new in nodes.items() if edge != Edge(new)})
 
 
-def _keys(context: Context, old: str, found: list[InterfaceTensor]) -> set[tuple[str, str]]:
+def _keys(context: Context, old: str, found: list[Port]) -> set[tuple[str, str]]:
     keys = {(port.side, port.key) for port in found if port.key}
-    uses = Counter((port.side, port.signature) for port in found if port.key)
+    uses = Counter((port.side, port.signature) for port in found if port.key and not port.part)
     if max(uses.values(), default=0) > 1:  # One tensor has several keys, and one name cannot do.
         keys = {(side, key) for side, key in keys if key == Edge.parse(old).node}
     signatures = entry_points(context.graph).items()
@@ -59,10 +55,10 @@ def _keys(context: Context, old: str, found: list[InterfaceTensor]) -> set[tuple
 
 
 def _node_names(
-    context: Context, old: str, new: str, found: list[InterfaceTensor], keys: set[tuple[str, str]]
+    context: Context, old: str, new: str, found: list[Port], keys: set[tuple[str, str]]
 ) -> Iterator[tuple[Edge, str]]:
     """A node takes the name if callers know it by its name, or if it is named after its key."""
-    keyed = [port for port in ports(context) if port.edge and (port.side, port.key) in keys]
+    keyed = [each for each in ports(context) if each.part is None and (each.side, each.key) in keys]
     chosen = None
     if found and found[0].key != old:
         chosen = found[0].edge
@@ -71,7 +67,7 @@ def _node_names(
     if chosen:
         yield chosen, new
     for port in keyed:
-        if port.edge and port.edge != chosen:
+        if port.edge != chosen:
             if port.edge == Edge(f"{port.signature}_{port.key}"):
                 yield port.edge, f"{port.signature}_{new}"
             elif port.edge == Edge(str(port.key)) and not chosen:
@@ -85,9 +81,7 @@ def _rename_keys(context: Context, keys: Keys) -> None:
             _rekey(getattr(signature, side), names)
             if side == "inputs":
                 _rekey(signature.defaults, names)
-    earlier = {(side, new): old for (side, old), new in context.intent.keys.items()}
-    for (side, old), new in keys.items():
-        context.intent.keys[side, earlier.get((side, old), old)] = new
+    context.intent.renames.add_keys(keys)
 
 
 def _rekey(entries: Message, names: Mapping[str, str]) -> None:
@@ -109,7 +103,7 @@ def _rename_nodes(context: Context, nodes: dict[Edge, str]) -> None:
     for new, count in Counter(nodes.values()).items():
         if count > 1 or (new in main and new not in whole):
             raise ModelError(f"rename: the graph would have two nodes called {new!r}")
-    context.intent.renamed |= {in_source(context, edge): new for edge, new in nodes.items()}
+    context.intent.renames.add_tensors({edge: Edge(new) for edge, new in nodes.items()})
     # Where names are swapped, the node that has one must give it up first.
     aside = {old: main.unique_name(f"{old}/renamed") for old in whole if old in nodes.values()}
     _move(context, aside)

@@ -15,7 +15,7 @@ from graphwright.graph.walks import downstream
 from graphwright.passes.library import header_of
 from graphwright.passes.rewrite import Context
 from graphwright.passes.signatures import edited_signatures
-from graphwright.rewrites.interface.names import NOT_A_PLACEHOLDER, in_source, named
+from graphwright.rewrites.interface.names import NOT_A_PLACEHOLDER, named
 from graphwright.runtime.shapes import common_shape
 
 Sizes = tuple[int, ...]
@@ -32,7 +32,7 @@ def pin_shapes(context: Context, shapes: Mapping[str, Sizes]) -> None:
         attrs |= {"_output_shapes": [Shape(dims)]} if main[name].has("_output_shapes") else {}
         reason = f"The recipe pins its shape to {list(dims)}."
         context.editor.replace(main, main[name].changed(attrs=attrs), reason)
-        context.intent.shapes[in_source(context, Edge(name))] = dims
+        context.intent.shapes[str(context.intent.renames.source_tensor(Edge(name)))] = dims
     for node, cause in shape_conflicts(graph, main, reached).items():
         if node not in known:
             given = ", ".join(f"{name!r} {list(dims)}" for name, dims in shapes.items())
@@ -49,7 +49,7 @@ def _pins(context: Context, shapes: Mapping[str, Sizes]) -> dict[str, Sizes]:
     pins: dict[str, Sizes] = {}
     for name, wanted in shapes.items():
         for port in named(context, name, ("inputs",)):
-            if port.edge is None:
+            if port.part is not None:
                 raise ModelError(f"shapes: {name!r} is sparse or ragged; name each of its nodes")
             if main[port.edge.node].op not in Trait.PLACEHOLDER:
                 raise ModelError(f"shapes: {name!r} {NOT_A_PLACEHOLDER}")
@@ -57,9 +57,7 @@ def _pins(context: Context, shapes: Mapping[str, Sizes]) -> dict[str, Sizes]:
             stated = [pins.get(node.name), recorded_shape(graph, main, port.edge)]
             if node.op == "PlaceholderWithDefault":
                 stated.append(recorded_shape(graph, main, main.data(node)[0]))
-            if port.signature:
-                info = graph.signatures[port.signature].inputs[port.key]
-                stated.append(dims_of(info.tensor_shape) or None)  # An unset shape looks scalar.
+            stated.append(port.dims or None)  # In a signature, an unset shape looks scalar.
             for dims in (
                 list(each) for each in stated if not (each is None or agree(each, wanted))
             ):

@@ -20,7 +20,7 @@ class Specialiser:
 
     def specialise_calls(self, work: Workspace) -> list[Body]:
         """Returns the functions that were given constants."""
-        body, values, specialised = work.body, work.facts().values, []
+        body, values, specialised = work.body, work.facts.values, []
         for node in body:
             for binding in bindings(body, node) or ():
                 constants = self._deciders.constants(values, node, binding)

@@ -16,7 +16,7 @@ def resolve_conditionals(library: Library, work: Workspace) -> bool:
     conditionals = [n for n in body if n.op in Trait.CONDITIONAL and n.name not in work.opaque]
     if not conditionals:
         return False
-    values = work.facts().values
+    values = work.facts.values
     decided = [
         (node.name, known, branch)
         for node in conditionals

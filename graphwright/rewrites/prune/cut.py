@@ -5,8 +5,9 @@ from graphwright.analysis.shapes import most_exact, recorded_shape
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, Shape, write_shape
 from graphwright.graph.body import producer
-from graphwright.graph.interface import entry_points, run_nodes, tensor_names
+from graphwright.graph.interface import run_nodes
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 
@@ -21,7 +22,12 @@ def cut_at_inputs(context: Context) -> None:
     facts.infer_shapes(cuts)
     shapes = {e: most_exact(facts.shape(e), recorded_shape(context.graph, main, e)) for e in cuts}
     # Port 0 comes last: it can keep the node's name once no other port is read.
-    made = [_cut(context, edge, shapes[edge]) for edge in sorted(cuts, key=lambda edge: -edge.port)]
+    made = {}
+    for edge in sorted(cuts, key=lambda edge: -edge.port):
+        name = _cut(context, edge, shapes[edge])
+        # A tensor from inside a function may have gained a prefix, which its key is spared.
+        spelt = Edge.parse(context.declared.spellings.get(str(edge), str(edge)))
+        made[name] = spelt.node + name.removeprefix(edge.node)
     for key in entry_points(context.graph) if made else ():
         _mend_signature(context, key, made)
 
@@ -43,11 +49,12 @@ def _cut(context: Context, edge: Edge, dims: Dims) -> str:
     placeholder = Node.build(name, "Placeholder", (), attrs)
     editor.add(main, placeholder, _REASON, before=edge.node, origins=[edge.node])
     editor.rewire(main, {edge: Edge(name)}, f"The recipe names {str(edge)!r} as an input.")
-    context.intent.renamed[str(edge)] = name
+    context.intent.renames.add_tensors({edge: Edge(name)})
     return name
 
 
-def _mend_signature(context: Context, key: str, made: list[str]) -> None:
+def _mend_signature(context: Context, key: str, made: dict[str, str]) -> None:
+    """`made` has the key for each new placeholder."""
     graph = context.graph
     part = graph.part(f"signature_def/{key}")
     signature = part.signature_def[key]
@@ -60,7 +67,7 @@ def _mend_signature(context: Context, key: str, made: list[str]) -> None:
     listed = set(map(producer, tensor_names(signature.inputs.values())))
     for name in made:
         if name in needed and name not in listed:
-            info, node = signature.inputs[context.declared.key_for(name)], graph.main[name]
+            info, node = signature.inputs[made[name]], graph.main[name]
             info.name, info.dtype = f"{name}:0", node.get_type("dtype").enum
             write_shape(info.tensor_shape, node.get_shape("shape"))
     context.editor.set_part(

@@ -47,7 +47,7 @@ class _IdleDropout(Rule):
 
 def remove_idle_dropout(work: Workspace) -> bool:
     body, draws = work.body, uniforms(work.body)
-    if not draws or not (masks := full_masks(work.facts().values, draws)):
+    if not draws or not (masks := full_masks(work.facts.values, draws)):
         return False
     parts = masks | {edge.node for name in masks for edge in body.data(body[name])}
     rule = _IdleDropout(masks=frozenset(masks), parts_of_masks=frozenset(parts))
@@ -59,7 +59,7 @@ def settle_idle_draws(work: Workspace) -> None:
     body, editor, draws = work.body, work.editor, uniforms(work.body)
     if not draws:
         return
-    values = work.facts().values
+    values = work.facts.values
     reason = "Its dropout keeps every value, so zeros replace these random numbers."
     for draw in [each for each in draws if is_idle(values, each, work.protected)]:
         shape, dtype = body.data(draw)[0], draw.get_type("dtype")

@@ -11,7 +11,7 @@ def resolve_selects(work: Workspace) -> bool:
     editor, body = work.editor, work.body
     if not any(node.op in Trait.SELECT for node in body.nodes.values()):
         return False
-    facts, shortcuts = work.facts(), {}
+    facts, shortcuts = work.facts, {}
     values = facts.values
     for node in topological(body):
         if node.op not in Trait.SELECT or node.name in work.opaque:

@@ -20,7 +20,7 @@ class DeadOutputError(ModelError):
 
 
 def resolve_switches(work: Workspace) -> bool:
-    editor, body, facts = work.editor, work.body, work.facts()
+    editor, body, facts = work.editor, work.body, work.facts
     values, dead = facts.values, facts.liveness
     if not dead.taken or any(dead.killer(edge) for edge in body.results()):
         return False
