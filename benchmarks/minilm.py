@@ -69,19 +69,16 @@ def save(folder: Path) -> Path:
 
 
 def samples(count: int) -> dict[str, Array]:
-    """Sentences of Python's own manual, as tokens."""
+    """Sentences of Python's own manual, less any word that is not one whole token."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS)
+    words = Path(hf_hub_download(NAME, "vocab.txt")).read_text(encoding="utf-8").splitlines()
+    numbers = {word: number for number, word in enumerate(words)}
     text = " ".join(" ".join(topics.values()).split())
-    sentences = sorted(set(re.findall(r"[A-Z][a-z][A-Za-z ,]{30,}\.", text)))
-    encoded = tokenizer.encode_batch(
-        np.random.default_rng(0).permutation(sentences)[:count].tolist()
-    )
-    return {
-        "ids": np.array([each.ids for each in encoded], np.int32),
-        "mask": np.array([each.attention_mask for each in encoded], np.int32),
-    }
+    sentences = sorted(set(re.findall(r"[A-Z][a-z][^.]{30,}\.", text)))
+    ids = np.zeros((min(count, len(sentences)), TOKENS), np.int32)
+    for row, sentence in zip(ids, np.random.default_rng(0).permutation(sentences), strict=False):
+        known = [each for each in re.findall(r"\w+|\S", sentence.lower()) if each in numbers]
+        tokens = ["[CLS]", *known[: TOKENS - 2], "[SEP]"]
+        row[: len(tokens)] = [numbers[each] for each in tokens]
+    return {"ids": ids, "mask": (ids != 0).astype(np.int32)}
