@@ -152,7 +152,7 @@ class Recipe(Settings):
             raise fault(
                 ["verify"],
                 f"{lossy} gives up precision, so `verify` must say how much may go, "
-                "as in `budget: {max_error: 0.02, agreement: 0.99}`",
+                "as in `budget: {accuracy_drop: 0.01}` or `budget: {max_error: 0.02}`",
             )
         return self
 

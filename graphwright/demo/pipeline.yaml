@@ -33,7 +33,7 @@ recipes:
       - fold
       - compress: {weights: float16}
     export: [litert]
-    verify: {mode: required, budget: {max_error: 0.01}}
+    verify: {budget: {max_error: 0.01, allow_generated: true}}
 
 repositories:
   - name: servers

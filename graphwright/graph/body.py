@@ -118,6 +118,19 @@ class Body:
             self._outputs[node] = _outputs_of(definition, node)
         return self._outputs[node]
 
+    def input_types(self, node: Node) -> list[DType]:
+        """Of its data inputs, as its op and attrs give them. Empty where they do not."""
+        function = self.functions.get(node.op)
+        definition = op_definition(node.op) or (function is not None and function.header.signature)
+        try:
+            return (
+                [t for each in definition.input_arg for t in _types_of(each, node)]
+                if definition
+                else []
+            )
+        except ModelError:
+            return []
+
     def dtype(self, edge: Edge) -> DType | None:
         if edge.node not in self.nodes:
             arguments = self.header.signature.input_arg if self.header is not None else ()

@@ -9,14 +9,13 @@ from typing import Any
 
 from graphwright.audit.rows import Result, label
 from graphwright.config.recipe import Recipe
-from graphwright.errors import GraphwrightError
+from graphwright.errors import ConfigError, GraphwrightError
 from graphwright.formats.files import ModelFiles, is_shared
 from graphwright.formats.read import read_model
 from graphwright.graph.model import Model
 from graphwright.inspection.differences import Difference, differences
 from graphwright.pipeline.opening import fetch_graph, opened
 from graphwright.pipeline.planning.sources import NoModelError
-from graphwright.pipeline.recheck import recheck_models
 
 _MOST_DIFFERENCES = 100
 _MOST_GROUPS = 12
@@ -67,6 +66,9 @@ def compare_with_live(
     uri: str, files: Mapping[str, Path], name: str, recipe: Recipe, scratch: Path
 ) -> LiveComparison | None:
     """None if there is no model at `uri`. `name` is the new graph file's, among `files`."""
+    # Imported here, because only a dry run needs all that it brings in.
+    from graphwright.pipeline.recheck import compare_models
+
     side = {path: file for path, file in files.items() if path != name}
     try:
         live = _own_model(fetch_graph(uri, scratch))
@@ -83,7 +85,10 @@ def compare_with_live(
     feeds = {k: v for k, v in recipe.verify.feeds.items() if k.partition(":")[0] not in frozen}
     options = recipe.verify.model_copy(update={"feeds": feeds, "reject_live_training": False})
     try:
-        verdict = recheck_models(live, new, None, options, advise=False)
+        try:
+            verdict = compare_models(live, new, options)
+        except ConfigError:  # The samples go by the source's names, which the outputs may not.
+            verdict = compare_models(live, new, options.model_copy(update={"samples": None}))
         comparison.verdict, comparison.detail = verdict.kind, verdict.detail
         comparison.max_abs_change = verdict.max_abs_error
     except GraphwrightError as error:

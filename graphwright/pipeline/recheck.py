@@ -1,70 +1,149 @@
 """Verifies an output that already exists against its source, whatever tool made it."""
 
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from graphwright.audit.rows import Measurement
 from graphwright.config.recipe import Recipe
-from graphwright.errors import ModelError, listed
+from graphwright.errors import ConfigError, ModelError, UnverifiedError, listed
+from graphwright.export.registry import TARGETS
 from graphwright.formats.bundle import require_whole
+from graphwright.formats.files import is_shared
 from graphwright.formats.read import read_model
 from graphwright.graph.describe import value_json
 from graphwright.graph.interface import Claim, Intent
-from graphwright.graph.model import Model
+from graphwright.graph.model import Graph, Model, Side
+from graphwright.graph.node import PLACEHOLDER_OPS
+from graphwright.graph.tensor import Tensor
 from graphwright.passes.convert import graphs_kept
 from graphwright.passes.recipe_tensors import resolve_interfaces
-from graphwright.passes.sequence import apply_rewrites
-from graphwright.pipeline.opening import fetch_graph
-from graphwright.pipeline.transforming.transform import local_samples
+from graphwright.pipeline.fetch import fetch_model
+from graphwright.pipeline.opening import opened
+from graphwright.pipeline.transforming.scores import (
+    OUTPUT,
+    SOURCE,
+    below_least_accuracy,
+    measurements,
+)
+from graphwright.pipeline.transforming.transform import local_samples, rewrite
+from graphwright.runners.litert import LiteRtRunner
+from graphwright.runners.measure import Cost
+from graphwright.runners.onnx import OnnxRunner
+from graphwright.runners.openvino import OpenVinoRunner
+from graphwright.runners.runner import FileRunner
+from graphwright.storage.locations import absolute, open_store, split
 from graphwright.storage.scratch import scratch_folder
-from graphwright.verify.check import verify
-from graphwright.verify.inferred import frozen_placeholders, missing_placeholders
+from graphwright.verify.check import Verifier
+from graphwright.verify.files import FileCheck
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.verdict import Verdict
+from graphwright.verify.verdict import VERIFIED, Verdict
+
+_RUNNERS = {each.suffix: each for each in (LiteRtRunner, OnnxRunner, OpenVinoRunner)}
+# Model Optimizer's name for a frozen placeholder.
+_FROZEN_SUFFIX = "/const_placeholder"
 
 
-def recheck(source: str, output: str, recipe: Recipe | None, *, force: bool = False) -> Verdict:
-    """The recipe is applied in memory, only to learn what it means to change."""
-    with scratch_folder() as ours, scratch_folder() as theirs:
-        before, after = _read(source, ours), _read(output, theirs)
-        return recheck_models(before, after, recipe, (recipe or Recipe()).verify, force=force)
+class Rechecked(NamedTuple):
+    verdict: Verdict
+    measurements: list[Measurement]
 
 
-def recheck_models(
-    before: Model,
+def recheck(source: str, output: str, recipe: Recipe | None, *, force: bool = False) -> Rechecked:
+    """`output` may also be a file for another runtime.
+
+    The recipe is applied in memory, only to learn what it means to change.
+    """
+    options = (recipe or Recipe()).verify
+    with scratch_folder() as scratch, local_samples(options.samples) as samples:
+        before, source_size = _read(source, scratch / SOURCE)
+        verifier = Verifier(before, _comparing(options), samples)
+        if kind := _RUNNERS.get(PurePosixPath(output).suffix.lower()):
+            file = kind(_fetch_export(output, kind, scratch / OUTPUT))
+            verdict, cost = _file_verdict(verifier, file, recipe or Recipe())
+            size, costs = file.size, {OUTPUT: cost}
+        else:
+            after, size = _read(output, scratch / OUTPUT)
+            verdict = _model_verdict(verifier, after, recipe, force=force, advise=True)
+            costs = verifier.runs.costs() if verifier.runs and verdict.kind in VERIFIED else {}
+    if not verdict.rejection:
+        verdict = replace(verdict, rejection=below_least_accuracy(verdict, options))
+    sizes = {SOURCE: source_size, OUTPUT: size}.items()
+    rows = [
+        row for name, each in sizes for row in measurements(name, verdict, each, costs.get(name))
+    ]
+    return Rechecked(verdict, rows)
+
+
+def compare_models(before: Model, after: Model, options: VerifyOptions) -> Verdict:
+    """With no recipe between them."""
+    with local_samples(options.samples) as samples:
+        return _model_verdict(Verifier(before, _comparing(options), samples), after, None)
+
+
+def _comparing(options: VerifyOptions) -> VerifyOptions:
+    return options.model_copy(update={"mode": "required"}) if options.mode == "off" else options
+
+
+def _model_verdict(
+    verifier: Verifier,
     after: Model,
     recipe: Recipe | None,
-    options: VerifyOptions,
     *,
     force: bool = False,
-    advise: bool = True,
+    advise: bool = False,
 ) -> Verdict:
     """`advise` adds what was guessed for want of a recipe, and when to give one."""
-    if options.mode == "off":
-        options = options.model_copy(update={"mode": "auto"})
+    before = verifier.source
     claims = _for_each_graph(before, after, _claims(before, after, recipe))
     for claim, graph in zip(claims, after.graphs, strict=True) if recipe is None else ():
-        claim.intent.frozen = frozen_placeholders(before.graphs[claim.source_index], graph)
-    with local_samples(options.samples) as samples:
-        verdict = verify(before, after, claims, options, samples=samples, force=force)
-    if recipe is None:
-        notes = _guesses(before, after, claims, verdict) if advise else []
-        verdict = replace(verdict, detail=" ".join([verdict.detail, *notes]))
-    return verdict
+        claim.intent.frozen = _frozen_placeholders(before.graphs[claim.source_index], graph)
+    verdict = verifier.verify(after, claims, force=force)
+    notes = _guesses(before, after, claims, verdict) if advise and recipe is None else []
+    return replace(verdict, detail=" ".join([verdict.detail, *notes]))
 
 
-def _read(location: str, scratch: Path) -> Model:
-    files = fetch_graph(location, scratch)
+def _file_verdict(
+    verifier: Verifier, file: FileRunner, recipe: Recipe
+) -> tuple[Verdict, Cost | None]:
+    steps = tuple(each for each in recipe.rewrites if not each.is_lossy)
+    meant = rewrite(verifier.source, recipe.model_copy(update={"rewrites": steps}))
+    (index,) = graphs_kept(replace(meant.model, files={}), "graphdef")
+    try:
+        check = FileCheck(
+            verifier, Side(meant.model, meant.model.graphs[index]), meant.claims[index]
+        )
+        verdict, runner, baseline = check.of_another_tool(file)
+    except UnverifiedError as error:
+        return verifier.gated(Verdict("unverified", str(error))), None
+    return verifier.gated(verdict), baseline.cost(runner)
+
+
+def _fetch_export(location: str, kind: type[FileRunner], scratch: Path) -> Path:
+    target = next(each for each in TARGETS.values() if each.runner is kind)
+    target().require_installed()
+    folder, name = split(absolute(location))
+    store, paths = open_store(folder), []
+    for each in (name, *(str(PurePosixPath(name).with_suffix(s)) for s in target.suffixes[1:])):
+        if (entry := store.stat(each)) is None:
+            raise ConfigError(f"{store.uri(each)} does not exist")
+        paths.append(store.fetch(entry, scratch))
+    return paths[0]
+
+
+def _read(location: str, scratch: Path) -> tuple[Model, int]:
+    """The model, and the size of its files as they are stored."""
+    stored = fetch_model(location, scratch)
+    files = opened(stored, scratch)
     model = read_model(files)
     require_whole(model, files.name)
-    return model
+    own = (path for key, path in stored.side.items() if not is_shared(key))
+    return model, sum(path.stat().st_size for path in (stored.main, *own))
 
 
 def _claims(source: Model, output: Model, recipe: Recipe | None) -> list[Claim]:
     if recipe and (recipe.rewrites or recipe.signatures):
-        rewrites, outputs, inputs = recipe.rewrites, recipe.outputs, recipe.inputs
-        return apply_rewrites(
-            source, rewrites, outputs, inputs, recipe.format, recipe.signatures
-        ).claims
+        return rewrite(source, recipe).claims
     indexes, recipe = graphs_kept(source, output.container), recipe or Recipe()
     interfaces = resolve_interfaces(source, indexes, recipe.outputs or (), recipe.inputs)
     return [Claim(*each, Intent()) for each in zip(indexes, interfaces, strict=True)]
@@ -91,10 +170,34 @@ def _guesses(source: Model, output: Model, claims: list[Claim], verdict: Verdict
             notes.append(f"With no recipe, these were taken as frozen: {', '.join(values)}.")
         if verdict.kind != "different":
             continue
-        if missing := missing_placeholders(source.graphs[claim.source_index], graph):
+        if missing := _missing_placeholders(source.graphs[claim.source_index], graph):
             notes.append(f"The output has no {listed(missing)}: if frozen, give --recipe.")
         elif (
             claim.interface.implied and not set(claim.interface.outputs) <= graph.main.nodes.keys()
         ):
             notes.append("If it was pruned, give --recipe with its `outputs`.")
     return list(dict.fromkeys(notes))
+
+
+def _frozen_placeholders(source: Graph, output: Graph) -> dict[str, Tensor]:
+    """The value of each placeholder that has become a Const of the same dtype."""
+    frozen = {}
+    for node in source.main.nodes.values():
+        if node.op in PLACEHOLDER_OPS:
+            twin = output.main.nodes.get(node.name) or output.main.nodes.get(
+                node.name + _FROZEN_SUFFIX
+            )
+            if twin and twin.op == "Const" and twin.get_type("dtype") is node.get_type("dtype"):
+                frozen[node.name] = twin.get_tensor()
+    return frozen
+
+
+def _missing_placeholders(source: Graph, output: Graph) -> list[str]:
+    """Those that have left no trace, so that their frozen values, if any, cannot be known."""
+    return [
+        name
+        for name, node in source.main.nodes.items()
+        if node.op in PLACEHOLDER_OPS
+        and name not in output.main
+        and name + _FROZEN_SUFFIX not in output.main
+    ]

@@ -22,22 +22,27 @@ from graphwright.programs.draft import Draft
 from graphwright.programs.nodes import add, add_placeholder, put, tensor_name
 from graphwright.programs.safety import functions_for, refuse_unsafe
 from graphwright.programs.taps import expose, survive_deadness
-from graphwright.runtime.program import SHAPE_ATTRS, Feeds, Program, Variable
+from graphwright.runners.session import SHAPE_ATTRS, Program, Variable
+from graphwright.runtime.program import Feeds
 
 # A larger constant is fed, which spares the five or so copies that importing it makes.
 _HELD_BYTES = 1 << 20
 _STATEFUL_STEPS = 3
 _MAX_STEPS = 65
+SEEDED = "_graphwright_seeded"
 
 
 def assemble(
     draft: Draft,
     taps: Mapping[str, FlatEdge] | None = None,
     *,
-    holds_all_weights: bool = False,
+    held_bytes: int | None = _HELD_BYTES,
     seeded: bool = False,
 ) -> Program:
-    """`taps` are fetched beside the outputs. Unless `seeded`, no random op repeats itself."""
+    """`taps` are fetched beside the outputs. Constants of `held_bytes` or more are fed.
+
+    A random op repeats itself only if all are `seeded`, or if it has the attr SEEDED.
+    """
     graph, cone, taps = draft.graph.copy(), draft.cone, taps or {}
     main = graph.main
     edges = {label: edge for label, edge in draft.outputs.items() if not edge.is_control}
@@ -47,14 +52,16 @@ def assemble(
     fetches = {label: _fetch(main, edge, branches) for label, edge in edges.items()}
     variables = {node.name: _variable(main, node) for node in cone.variables}
     held = {tensor_name(edge): value for edge, value in draft.held.items()}
-    held |= _hold_weights(main, cone.nodes.values(), 0 if holds_all_weights else _HELD_BYTES)
+    if held_bytes is not None:
+        held |= _hold_weights(main, cone.nodes.values(), held_bytes)
     names = [edge.node for edge in draft.roots()] + cone.setup
     names += [tensors[0] for tensors in fetches.values()]
     names += [name for each in variables.values() for name in (each.assign, each.read)]
     nodes = upstream(main, names)
     refuse_unsafe(draft.role, graph, nodes.values(), draft.pinned)
 
-    ops = {node.op for _, node in with_functions(draft.graph, cone.nodes.values())}
+    running = [node for _, node in with_functions(draft.graph, cone.nodes.values())]
+    ops = {node.op for node in running if not (is_random(node.op) and node.has(SEEDED))}
     setup = upstream(main, cone.setup).values()
     setup_ops = {node.op for _, node in with_functions(graph, setup)}
     writes_tables = any(map(writes_table, ops))
@@ -73,6 +80,7 @@ def assemble(
         is_random=any(map(_takes_a_seed, ops | setup_ops)),
         writes_state=writes_state,
         needs_new_session=writes_tables
+        or any(is_random(node.op) and node.has(SEEDED) for node in running)
         or any(map(is_random, setup_ops))
         or (writes_state and any(map(writes_variable, setup_ops))),
         order={site[-1]: index for index, site in enumerate(draft.flat.nodes)},
@@ -142,7 +150,7 @@ def _write_node(message: Message, node: Node, seeded: bool) -> None:
     message.MergeFromString(join(node.pieces()) if node.payload else node.raw)
     message.ClearField("device")
     _drop_hints(message.attr)
-    if is_random(node.op) and _takes_a_seed(node.op):
+    if is_random(node.op) and _takes_a_seed(node.op) and not node.has(SEEDED):
         message.attr["seed"].i = 1 + zlib.crc32(node.name.encode()) if seeded else 0
         message.attr["seed2"].i = 0
 

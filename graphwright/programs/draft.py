@@ -72,8 +72,11 @@ class Draft:
 
     def _dtype_read(self, edge: Edge) -> DType | None:
         """A custom op does not say what it returns, but an op that reads it may."""
-        users = (u for u in self.main.consumers(edge.node) if self.main.edges(u)[0] == edge)
-        return next((user.get_type("T") for user in users if user.has("T")), None)
+        main = self.main
+        reads = (
+            zip(main.data(u), main.input_types(u), strict=False) for u in main.readers(edge.node)
+        )
+        return next((dtype for each in reads for read, dtype in each if read == edge), None)
 
     def hold(self, name: str, tensor: Tensor) -> None:
         """Feed the node this value on every run. Its control inputs stay."""

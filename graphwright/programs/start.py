@@ -19,8 +19,9 @@ from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix, stored_
 from graphwright.graph.walks import upstream
 from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
+from graphwright.runners.session import Program
 from graphwright.runtime.checkpoint import read_variables
-from graphwright.runtime.program import Feeds, Program
+from graphwright.runtime.program import Feeds
 
 # Runs a program that takes no input, and returns its values by label.
 Evaluate = Callable[[Program], Feeds]

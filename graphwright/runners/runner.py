@@ -47,6 +47,10 @@ class RunError(GraphwrightError):
     def __str__(self) -> str:
         return self.cause if self.node is None else f"{self.cause} (node {self.node!r})"
 
+    def discreet(self) -> "RunError":
+        """Only the opening words, because a runtime goes on to quote the values that it refuses."""
+        return RunError(re.split(r"[^A-Za-z_ ]", self.cause)[0].strip() or "an error", self.node)
+
 
 def run_error(error: BaseException) -> RunError:
     """Any library's error, as one short line."""
@@ -75,7 +79,7 @@ class Port(NamedTuple):
     """An input or output: what consumers call it, and its tensor in the graph.
 
     `is_key` says that the name is a signature's key. Otherwise it is a tensor's, such as `x:0`.
-    `usual_shape` is one on which an input is known to work.
+    `usual_shape` is one on which an input is known to work, and `range` its stated domain.
     """
 
     name: str
@@ -83,6 +87,7 @@ class Port(NamedTuple):
     is_key: bool
     dims: Dims = None
     usual_shape: tuple[int, ...] = ()
+    range: tuple[float, float] | None = None
 
 
 class Runner(ABC):

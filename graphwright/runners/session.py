@@ -1,14 +1,79 @@
-"""Runs programs in TensorFlow. Everything here is called in the sandbox, and nowhere else."""
+"""Runs a graph in a TensorFlow session."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from graphwright.graph.calls import CALL_OPS
 from graphwright.graph.dtypes import Array
-from graphwright.runners.runner import RunError, run_error
-from graphwright.runtime.program import SHAPE_ATTRS, Feeds, Program, Results, variable_label
+from graphwright.runners.runner import Run, Runner, run_error
+from graphwright.runtime.program import Feeds, Results
+
+SHAPE_ATTRS = ("_output_shapes", "_input_shapes")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The tensor to feed with its first value, the op that assigns it, and the tensor to read."""
+
+    fed: str
+    assign: str
+    read: str
+
+
+@dataclass(frozen=True)
+class Program(Runner):
+    """A graph for a TensorFlow session. Tensors are named as a Session names them.
+
+    feeds: by input name, the tensor to feed.
+    fetches: by label, the tensor, and if it may be dead, one more that is 1 when it is.
+    targets: ops to run that return nothing.
+    held: by tensor, a value to feed on every run.
+    setup: ops to run once, after the variables have their `start` values.
+    carried: pairs of a tensor to feed and the tensor whose last value it takes.
+    steps: how many runs in a row make one trial.
+    needs_new_session: whether assigning the variables is too little to start afresh.
+    order: by node name, how far into the graph it lies.
+    keeps_shapes: whether `_output_shapes` attrs are imported. Stale ones stop an import.
+    labels: the fetches and variables to return, if not those that `Imported.run` picks.
+    """
+
+    title: ClassVar[str] = "TensorFlow"
+
+    graph_def: bytes
+    feeds: dict[str, str]
+    fetches: dict[str, tuple[str, ...]]
+    targets: list[str]
+    held: Feeds
+    variables: dict[str, Variable]
+    setup: list[str]
+    carried: list[tuple[str, str]]
+    steps: int
+    is_random: bool
+    writes_state: bool
+    needs_new_session: bool
+    order: dict[str, int]
+    start: Feeds = field(default_factory=dict)
+    keeps_shapes: bool = True
+    labels: Collection[str] | None = None
+
+    @property
+    def size(self) -> int:
+        fed = (*self.held.values(), *self.start.values())
+        return len(self.graph_def) + sum(value.nbytes for value in fed)
+
+    @contextmanager
+    def load(self, is_timed: bool = False) -> Iterator[Run]:
+        with Imported(self, is_optimised=is_timed) as imported:
+            yield partial(imported.run, labels=self.labels)
+
+
+def variable_label(name: str) -> str:
+    return f"variable {name!r}"
 
 
 def _plain_config() -> Any:
@@ -21,10 +86,10 @@ def _plain_config() -> Any:
     return config
 
 
-class Runner:
-    """An imported program. Each trial starts from the same state."""
+class Imported:
+    """A program in the sandbox. Each trial starts from the same state."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_optimised: bool = False) -> None:
         import tensorflow as tf
 
         self.program = program
@@ -32,7 +97,8 @@ class Runner:
         self._session: Any = None
         self._options = tf.compat.v1.RunOptions()
         graph_def = tf.compat.v1.GraphDef.FromString(program.graph_def)
-        _adjust(graph_def, program.keeps_shapes)
+        self._config = tf.compat.v1.ConfigProto() if is_optimised else _plain_config()
+        _adjust(graph_def, program.keeps_shapes, self._config.SerializeToString())
         self._graph = tf.Graph()
         try:
             with self._graph.as_default():
@@ -40,7 +106,7 @@ class Runner:
         except self._failures as error:
             raise run_error(error) from None
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> "Imported":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -57,7 +123,7 @@ class Runner:
         try:
             self._start()
             results = self._run_steps(steps, labels)
-            if self.program.writes_state or labels:
+            if self.program.start and (self.program.writes_state or labels):
                 results |= self._variables(len(steps) - 1, labels)
         except self._failures as error:
             raise run_error(error) from None
@@ -70,7 +136,7 @@ class Runner:
         if program.needs_new_session:
             self.__exit__()
         is_new = self._session is None
-        session = self._session or tf.compat.v1.Session(graph=self._graph, config=_plain_config())
+        session = self._session or tf.compat.v1.Session(graph=self._graph, config=self._config)
         if program.start and (is_new or program.writes_state):
             variables = [(program.variables[name], each) for name, each in program.start.items()]
             # Copies, because an op may write into the buffer that it was fed.
@@ -106,30 +172,15 @@ class Runner:
         }
 
 
-def run_trials(
-    program: Program, trials: Sequence[Sequence[Feeds]], labels: Collection[str] | None = None
-) -> list[Results | RunError]:
-    """Raises RunError if the program cannot be imported."""
-    outcomes: list[Results | RunError] = []
-    with Runner(program) as runner:
-        for steps in trials:
-            try:
-                outcomes.append(runner.run(steps, labels))
-            except RunError as error:
-                outcomes.append(RunError(*error.args))  # With no context to pickle.
-    return outcomes
-
-
 def as_array(value: Any) -> Array:
     array = np.array(value, object) if isinstance(value, bytes) else np.asarray(value)
     # A quantised type comes as a record with one field.
     return array[array.dtype.names[0]] if array.dtype.names else array
 
 
-def _adjust(graph_def: Any, keeps_shapes: bool) -> None:
+def _adjust(graph_def: Any, keeps_shapes: bool, config: bytes) -> None:
     functions = graph_def.library.function
     nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
-    config = _plain_config().SerializeToString()
     for node in nodes:
         if node.op in CALL_OPS:
             # A call brings its own options, under which Grappler would rewrite its function.

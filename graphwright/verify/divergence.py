@@ -1,34 +1,37 @@
-"""Names the first node at which the output stops agreeing with the source."""
+"""Names the first node at which an output or an export stops agreeing with the source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph
+from graphwright.errors import GraphwrightError
 from graphwright.graph.calls import reachable_functions
-from graphwright.graph.node import Node
+from graphwright.graph.dtypes import Array
+from graphwright.graph.model import Side
+from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
 from graphwright.programs.assemble import assemble
-from graphwright.runners.runner import RunError
-from graphwright.runners.session import Runner
-from graphwright.runtime.program import Feeds, Program
+from graphwright.programs.draft import Draft
+from graphwright.runners.measure import evaluate
+from graphwright.runners.runner import RunError, Runner
+from graphwright.runners.session import Imported, Program
+from graphwright.runtime.program import Feeds
+from graphwright.verify.baseline import Baseline
 from graphwright.verify.compare import Tolerances
 from graphwright.verify.identity import same_node
-from graphwright.verify.limits import Limits
 from graphwright.verify.pair import Pair
 
+_SILENT_OPS = PLACEHOLDER_OPS | {"Const", "Identity"}
 # Values are fetched in this many rounds at most, so that they are never all in memory.
 _ROUNDS = 8
 _MAX_VALUES = 20_000
+# A file is converted again to return this many values, a few times over at most.
+_FILE_VALUES, _FILE_ROUNDS = 48, 3
 
 
 def first_divergence(
-    limits: Limits,
-    pair: Pair,
-    programs: tuple[Program, Program],
-    wrong: FlatEdge,
-    steps: Sequence[Feeds],
-    tolerances: Tolerances,
+    baseline: Baseline, pair: Pair, program: Program, wrong: FlatEdge, steps: Sequence[Feeds]
 ) -> str:
-    """A sentence. `wrong` is a value of the output that is known to differ.
+    """A sentence, or nothing. `wrong` is a value of the output that is known to differ.
 
     The search goes back only through values that differ. A value may differ and do no harm, as a
     convolution's does once the batch norm after it is folded in.
@@ -41,17 +44,21 @@ def first_divergence(
         can_fetch = theirs.can_fetch(value) and ours.can_fetch(twin)
         if can_fetch and theirs.dtype(value) is ours.dtype(twin):
             twins[f"value {value}"] = twin, value
-    source, output = (
-        replace(
-            assemble(draft, {label: values[side] for label, values in twins.items()}),
-            start=program.start,
-            keeps_shapes=False,
+    try:
+        source, output = (
+            replace(
+                assemble(draft, {label: values[side] for label, values in twins.items()}),
+                start=start.start,
+                keeps_shapes=False,
+            )
+            for side, (draft, start) in enumerate(
+                [(pair.source, baseline.program), (pair.output, program)]
+            )
         )
-        for side, (draft, program) in enumerate(
-            zip((pair.source, pair.output), programs, strict=True)
-        )
-    )
-    agrees = limits.call(_agreement, source, output, list(twins), steps, tolerances)
+        arguments = source, output, list(twins), steps, baseline.standard.tolerances
+        agrees = baseline.limits.call(source.size + output.size, _agreement, *arguments)
+    except GraphwrightError:
+        return ""
     suspects = theirs.before([wrong], lambda value: not agrees.get(f"value {value}"))
     differing = [value for value in suspects if agrees.get(f"value {value}") is False]
     position = {site: index for index, site in enumerate(theirs.nodes)}
@@ -59,6 +66,47 @@ def first_divergence(
     return (
         f"The first node that diverges is {_named(theirs, first)}{_cause(pair, first, suspects)}."
     )
+
+
+def first_wrong_op(
+    baseline: Baseline,
+    graph: Side,
+    wrong: Edge,
+    feeds: Feeds,
+    converted: Callable[[list[Edge]], Runner],
+) -> str:
+    """A sentence about a frozen graph, whose file is wrong at this tensor on these feeds.
+
+    `converted` makes a file of it that returns other tensors, labelled by their names.
+    """
+    flat = FlatGraph(graph.graph, [wrong])
+    values = [FlatEdge(site) for site, node in flat.nodes.items() if node.op not in _SILENT_OPS]
+    values = [each for each in values if len(each.site) == 1 and flat.can_fetch(each)]
+    culprit = values.pop() if values else flat.resolve(wrong)
+    for _ in range(_FILE_ROUNDS):
+        if not (tried := values[:: -(-len(values) // _FILE_VALUES) or 1]):
+            break
+        try:
+            edges = [Edge(each.site[0]) for each in tried]
+            draft = Draft("export", graph, {str(edge): edge for edge in edges})
+            draft.feeds = {name: Edge.parse(name) for name in feeds}
+            draft.close()
+            expected = evaluate(assemble(draft), feeds, baseline.limits)
+            actual = evaluate(converted(edges), feeds, baseline.limits)
+        except GraphwrightError:
+            break
+        gaps = (_differ(baseline, expected.get(str(each)), actual.get(str(each))) for each in tried)
+        at = next((at for at, differs in enumerate(gaps) if differs), len(tried))
+        start = values.index(tried[at - 1]) + 1 if at else 0
+        culprit, end = (tried[at], values.index(tried[at])) if at < len(tried) else (culprit, None)
+        values = values[start:end]
+    return f"The first node that diverges is {_named(flat, culprit)}."
+
+
+def _differ(baseline: Baseline, expected: Array | None, actual: Array | None) -> bool:
+    if expected is None or actual is None:
+        return False
+    return bool(baseline.standard.tolerances.gap(expected, actual, is_rough_sigmoid=True).problem)
 
 
 def _agreement(
@@ -70,7 +118,7 @@ def _agreement(
 ) -> dict[str, bool]:
     """Runs in the sandbox. A value that is dead on either side is left out."""
     agrees: dict[str, bool] = {}
-    with Runner(source) as ours, Runner(output) as theirs:
+    with Imported(source) as ours, Imported(output) as theirs:
         for start in range(min(_ROUNDS, len(labels))):
             chunk = set(labels[start::_ROUNDS])
             try:

@@ -9,7 +9,7 @@ from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.bcq import gives_bcq_data
 from graphwright.graph.body import Body
-from graphwright.graph.interface import Claim, entry_points, signature_tensors, tensor_names
+from graphwright.graph.interface import Claim, Intent, entry_points, signature_tensors, tensor_names
 from graphwright.graph.model import Model, Side
 from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge
 from graphwright.graph.schema import Message
@@ -18,6 +18,7 @@ from graphwright.verify.verdict import DifferenceError
 
 # The output's side of an input that it does not have.
 NOWHERE = Edge("")
+DEFAULT_SIGNATURE = "serving_default"
 
 
 class Link(NamedTuple):
@@ -31,11 +32,30 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """One way to call a model. `inputs` are those declared; other placeholders are fed too."""
+    """One way to call a model. `inputs` are those declared; other placeholders are fed too.
+
+    Where nodes have stand-ins, `notes` say so, and `inner` names what enters and leaves them.
+    """
 
     signature: str | None
     inputs: tuple[Link, ...]
     outputs: tuple[Link, ...]
+    inner: frozenset[str] = frozenset()
+    notes: tuple[str, ...] = ()
+
+
+class Call(NamedTuple):
+    """`entry` has the outputs to compare, and `entries` all that the graph has.
+
+    `changed` are the source's nodes that are gone, or not the same, in the output.
+    """
+
+    source: Side
+    output: Side
+    intent: Intent
+    entry: EntryPoint
+    entries: list[EntryPoint]
+    changed: list[str] | None = None
 
 
 def source_side(source: Model, claim: Claim) -> Side:
@@ -84,7 +104,7 @@ class _Pairing:
         ours, theirs = entry_points(self.source), entry_points(self.output)
         found = [
             self._signature(key, ours[key], theirs.get(key))
-            for key in ours
+            for key in sorted(ours, key=lambda key: (key != DEFAULT_SIGNATURE, key))
             if key not in self.left_out
         ]
         found += [self._new_signature(key, theirs[key]) for key in theirs if key not in ours]

@@ -6,8 +6,8 @@ from graphwright.analysis.cone import Cone, cone_of, initialiser
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import gradient_pairs, may_call, reachable_functions
-from graphwright.graph.interface import assets, init_ops
-from graphwright.graph.model import Model, Side
+from graphwright.graph.interface import assets, init_ops, signature_tensors
+from graphwright.graph.model import Graph, Model, Side
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, op_definition, serialise
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
@@ -42,6 +42,11 @@ def changed_nodes(
         outside = cone.nodes.keys() >= {node.name for node in cone.holders} and cone.holders
         changed += [node.name for node in outside or cone.nodes.values()]
     return changed
+
+
+def same_functions(source: Side, output: Side, node: Node) -> bool:
+    """Whether all that a node of the source calls is the same in the output."""
+    return _Comparison(source, output).same_calls(node)
 
 
 def same_node(body: Body, node: Node, other_body: Body, other: Node | None) -> bool:
@@ -107,10 +112,10 @@ class _Comparison:
                 (twin := twins.get(node.name)) is node
                 or same_node(ours.main, node, theirs.main, twin)
             )
-            or (may_call(node.op) and not self._same_calls(node))
+            or (may_call(node.op) and not self.same_calls(node))
         ]
 
-    def _same_calls(self, node: Node) -> bool:
+    def same_calls(self, node: Node) -> bool:
         graph = self.source.graph
         if node.op in self.output.graph.functions and node.op not in graph.functions:
             return False
@@ -175,3 +180,53 @@ class _Comparison:
                 yield from init_ops(graph)
                 if restores and (saver := graph.saver):
                     yield producer(saver.restore_op_name)
+
+
+def needs_loading(source: Side, output: Side, *, force: bool) -> bool:
+    """Not if only encodings changed, nor if a signature runs a bare op meant for a converter."""
+    if output.model.container != "saved_model" or _serves_an_unknown_op(output.graph):
+        return False
+    if force or source.model.container != "saved_model":
+        return True
+    return not (
+        _same_graph(source.graph, output.graph) and _same_loaded_files(source.model, output.model)
+    )
+
+
+def _serves_an_unknown_op(graph: Graph) -> bool:
+    nodes = list(upstream(graph.main, signature_tensors(graph, "outputs")).values())
+    nodes += [node for body in reachable_functions(graph, nodes).values() for node in body]
+    return any(op_definition(op) is None for op in {n.op for n in nodes} - graph.functions.keys())
+
+
+def _same_graph(ours: Graph, theirs: Graph) -> bool:
+    def outline(graph: Graph) -> object:
+        headers = [serialise(function.header) for function in graph.functions.values()]
+        return graph.parts, graph.gradients, graph.producer, headers
+
+    return outline(ours) == outline(theirs) and all(
+        len(body) == len(twin)
+        and all(
+            (other := twin.nodes.get(node.name)) is node
+            or (other and same_node(body, node, twin, other) and _same_place(node, other))
+            for node in body
+        )
+        for body, twin in zip(ours.bodies(), theirs.bodies(), strict=True)
+    )
+
+
+def _same_place(node: Node, other: Node) -> bool:
+    return (node.device, node.colocations()) == (other.device, other.colocations())
+
+
+def _same_loaded_files(source: Model, output: Model) -> bool:
+    """Of those that a loader opens."""
+    keys = {
+        key for key in (*source.files, *output.files) if key.startswith(("variables/", "assets/"))
+    }
+    return all(
+        key in source.files
+        and key in output.files
+        and source.files[key].same_bytes(output.files[key])
+        for key in keys
+    )

@@ -1,202 +1,259 @@
-"""Weighs what the output returned against what the source did."""
+"""Weighs what an artefact returned against what the source did. Nothing here runs a model."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-import numpy as np
-
-from graphwright.errors import GraphwrightError, listed
-from graphwright.programs.start import is_variable
+from graphwright.data.samples import Batch
+from graphwright.errors import counted, listed
+from graphwright.graph.dtypes import Array
+from graphwright.runners.measure import Outcome
 from graphwright.runners.runner import RunError
-from graphwright.runtime.program import Feeds, Program, Results, variable_label
-from graphwright.verify.budget import Loss, Values, loss_within
+from graphwright.runtime.program import Feeds, Results
 from graphwright.verify.compare import Gap, Tolerances, says_nothing
-from graphwright.verify.evidence import Evidence
+from graphwright.verify.metrics import (
+    Figures,
+    Tally,
+    described,
+    missed_limit,
+    require_measurable,
+    worst,
+)
 from graphwright.verify.options import Budget
-from graphwright.verify.pair import Pair
-from graphwright.verify.rounding import is_rounding
-from graphwright.verify.small_columns import column_gaps
-from graphwright.verify.trials import Record, Trial, trial_name
-from graphwright.verify.verdict import DifferenceError
+from graphwright.verify.trials import Trial, trial_name
+from graphwright.verify.verdict import Evidence, Verdict
 
-_Key = tuple[str, int]
+# A result's label, and the step that gave it.
+Key = tuple[str, int]
+_EXAMPLES = 2
+
+
+@dataclass(kw_only=True)
+class SampleTrial(Trial):
+    batch: Batch
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judge:
-    """Runs no graph itself. To explain a gap, it calls `run_nudged` and `first_divergence`."""
+class Standard:
+    """What an artefact's results are held to: the tolerances, or else a lossy step's budget.
 
-    pair: Pair
-    source: Program
-    output: Program
-    outputs: list[str]
-    probes: Collection[str]
-    shared: set[str] | None
+    `probes` are inner values, compared where both sides have them. `owed` are variables that the
+    artefact must write wherever the source does.
+    """
+
+    outputs: Sequence[str]
     tolerances: Tolerances
-    budget: Budget | None
-    run_nudged: Callable[[list[Trial]], Iterator[list[Results | RunError]]]
-    first_divergence: Callable[[str, list[Feeds]], str | None]
+    budget: Budget | None = None
+    probes: Collection[str] = ()
+    owed: Collection[str] = ()
+    sigmoids: Collection[str] = ()
+    approximates_sigmoids: bool = False
 
-    def weigh(self, found: Record, outcomes: list[Results | RunError]) -> Evidence:
-        """There is an outcome for each of the record's usable trials. Raises DifferenceError."""
-        trials, evidence = found.usable_trials(), Evidence(notes=list(self.pair.notes))
-        gaps = [self._gaps(*each) for each in zip(trials, outcomes, strict=True)]
-        if self.budget:
-            trials, gaps, evidence.loss = self._within(self.budget, trials, outcomes, gaps)
-        else:
-            self._look_at_small_columns(trials, outcomes, gaps)
-        suspect = [at for at, each in enumerate(gaps) if any(g.problem for g in each.values())]
-        excused = self._excuse([trials[at] for at in suspect], [gaps[at] for at in suspect])
-        proved = set[str]()
-        for trial, each in zip(trials, gaps, strict=True):
-            agreed = {key: gap for key, gap in each.items() if not gap.problem}
-            is_whole = not self.pair.inputs  # With nothing to feed, even NaN is the whole answer.
-            told = {key[0] for key in agreed if is_whole or not says_nothing(trial.results[key])}
-            told -= {key[0] for key in each.keys() - agreed.keys()}
-            errors = [gap.error for key, gap in agreed.items() if key[0] not in self.probes]
-            evidence.max_abs_error = max([evidence.max_abs_error, *errors])
-            proved |= told
-            if told.intersection(self.outputs) or not (self.outputs or trial.unsteady):
-                evidence.trials += 1
-                evidence.samples += trial.is_sample
-        unsteady = {label for trial in found.trials for label in trial.unsteady} - set(self.probes)
-        if unproved := [label for label in self.outputs if label not in proved]:
-            evidence.doubt = _doubt(unproved, unsteady, excused, self.pair)
-        elif not evidence.trials:
-            evidence.doubt = _doubt(sorted(unsteady), unsteady, excused, self.pair)
-        elif unsteady and self.source.is_random and not self.output.is_random:
-            trial = next(each for each in found.trials if each.unsteady & unsteady)
-            raise DifferenceError(
-                f"The source is random {trial_name(trial)}, and the output has no random op."
-            )
-        else:
-            evidence.doubt = found.problem or self.pair.doubt
-            if unsteady:
-                evidence.notes.append("Inputs on which the source is random were left out.")
-            if excused:
-                evidence.notes.append(
-                    f"Inputs on which rounding error dominates {listed(sorted(excused))} were left "
-                    "out."
-                )
-        return evidence
 
-    def _look_at_small_columns(
-        self, trials: list[Trial], outcomes: list[Results | RunError], gaps: list[dict[_Key, Gap]]
-    ) -> None:
-        for label in self.outputs:
-            agreed = [
-                (each, key, (trial.results[key], outcome[key]))
-                for trial, outcome, each in zip(trials, outcomes, gaps, strict=True)
-                for key, gap in each.items()
-                if key[0] == label and not gap.problem and not isinstance(outcome, RunError)
-            ]
-            for at, gap in column_gaps(self.tolerances, [values for *_, values in agreed]).items():
-                agreed[at][0][agreed[at][1]] = gap
+class Example(NamedTuple):
+    """A trial's first step, and the results that the artefact is known to give for it."""
 
-    def _within(
-        self,
-        budget: Budget,
-        trials: list[Trial],
-        outcomes: list[Results | RunError],
-        gaps: list[dict[_Key, Gap]],
-    ) -> tuple[list[Trial], list[dict[_Key, Gap]], Loss | None]:
-        """The trials that the budget is held to, their gaps, which it excuses, and their loss.
+    feeds: Feeds
+    results: dict[str, Array]
+    tolerances: Tolerances
+    is_lossy: bool
+    is_sample: bool
 
-        Those are the samples if there are any. Values far larger than real ones magnify any loss.
-        """
-        samples = [at for at, trial in enumerate(trials) if trial.is_sample]
-        chosen = samples or [at for at, trial in enumerate(trials) if not trial.is_wide]
-        values: dict[str, list[Values]] = {}
-        for at in chosen:
-            outcome = outcomes[at]
-            assert not isinstance(outcome, RunError)
-            for key in gaps[at]:
-                values.setdefault(key[0], []).append((trials[at].results[key], outcome[key]))
-        loss = loss_within(budget, values, bool(samples)) if values else None
-        excused = [
-            {key: gap._replace(problem=None) for key, gap in gaps[at].items()} for at in chosen
-        ]
-        return [trials[at] for at in chosen], excused, loss
 
-    def _gaps(self, trial: Trial, outcome: Results | RunError) -> dict[_Key, Gap]:
+class Suspect(NamedTuple):
+    """A gap in one trial, which is a difference unless the source's own rounding explains it."""
+
+    trial: int
+    key: Key
+    gap: Gap
+
+
+@dataclass
+class Finding:
+    """What running one entry point showed.
+
+    A `difference` is a wrong result and a `failure` no result, and each is a sentence. A `doubt` is
+    why it falls short of a pass. `wrong` has a differing result's label, and the steps to it.
+    """
+
+    trials: int = 0
+    sample_trials: int = 0
+    sample_count: int = 0
+    is_lossy: bool = False
+    max_abs_error: float = 0.0
+    figures: dict[str, Figures] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    difference: str | None = None
+    failure: str | None = None
+    doubt: str | None = None
+    wrong: tuple[str, list[Feeds]] | None = None
+    examples: list[Example] = field(default_factory=list)
+    # For the one who can run the source again.
+    suspects: list[Suspect] = field(default_factory=list)
+    computed: set[str] = field(default_factory=set)
+    proved: set[str] = field(default_factory=set)
+
+
+def weigh(
+    trials: Iterable[Trial], outcomes: Iterable[Outcome], standard: Standard, *, is_lone: bool
+) -> Finding:
+    """The samples come first, if there are any. `is_lone` says that there is just one result."""
+    scales = _Scales(standard, 1 if is_lone else 2)
+    for at, (trial, outcome) in enumerate(zip(trials, outcomes, strict=False)):
         if isinstance(outcome, RunError):
-            raise DifferenceError(
-                f"The source runs {trial_name(trial)}, and the output does not: {outcome}."
-            )
-        gaps = {}
-        for key, expected in trial.results.items():
-            if key in outcome:
-                gaps[key] = self.tolerances.gap(expected, outcome[key])
-            elif key[0] in self.outputs:
-                raise DifferenceError(
-                    f"{key[0]!r} is in a branch that the output skips {trial_name(trial)}, and the "
+            cause = outcome.discreet() if trial.is_sample else outcome
+            failure = f"The source runs {trial_name(trial)}, and the output does not: {cause}."
+            scales.finding.failure = scales.finding.failure or failure
+        elif difference := scales.add(at, trial, outcome):
+            return replace(scales.finding, difference=difference)
+    figures = {label: found for label, each in scales.tallies.items() if (found := each.figures())}
+    return replace(scales.finding, figures=figures)
+
+
+class _Scales:
+    def __init__(self, standard: Standard, sightings: int) -> None:
+        self.standard, self.finding = standard, Finding(is_lossy=standard.budget is not None)
+        limits = standard.budget.limits() if standard.budget else {}
+        as_numbers = limits.keys() == {"max_error"}
+        self.tallies = {
+            label: Tally(label, label in standard.sigmoids, as_numbers)
+            for label in standard.outputs
+        }
+        self._columns, self._sightings = Counter[tuple[str, tuple[int, int]]](), sightings
+
+    def add(self, at: int, trial: Trial, outcome: Results) -> str | None:
+        """Returns a difference that no rounding could explain."""
+        standard, finding = self.standard, self.finding
+        for label, _ in trial.results.keys() - outcome.keys():
+            if label in standard.outputs:
+                return (
+                    f"{label!r} is in a branch that the output skips {trial_name(trial)}, and the "
                     f"source takes."
                 )
-            elif key[0] not in self.probes and self._must_be_written(key[0]):
-                raise DifferenceError(f"The source writes {key[0]}, and the output does not.")
-        return gaps
+            if label in standard.owed:
+                return f"The source writes {label}, and the output does not."
+        keys = [key for key in trial.results if key in outcome]
+        gaps = {key: self._gap(key[0], trial.results[key], outcome[key]) for key in keys}
+        self._keep_example(trial, outcome, gaps)
+        if standard.budget:
+            # Values far larger than real ones magnify any loss.
+            if not trial.is_sample and (finding.sample_trials or trial.is_wide):
+                return None
+            if key := next((k for k in keys if gaps[k].problem and gaps[k].where is None), None):
+                return describe_gap(trial, key, gaps[key], standard.outputs)
+            gaps = {key: gap._replace(problem=None) for key, gap in gaps.items()}
+        if standard.budget or trial.is_sample:
+            self._tally(trial, outcome, keys)
+        # Outputs before inner values, since they say more to the reader.
+        keys.sort(key=lambda key: (key[1], key[0] not in standard.outputs))
+        finding.suspects += (Suspect(at, key, gaps[key]) for key in keys if gaps[key].problem)
+        agreed = [key for key in keys if not gaps[key].problem]
+        errors = [gaps[key].error for key in agreed if key[0] not in standard.probes]
+        finding.max_abs_error = max([finding.max_abs_error, *errors])
+        is_whole = not trial.steps[0]  # With nothing to feed, even NaN is the whole answer.
+        told = {key[0] for key in agreed if is_whole or not says_nothing(trial.results[key])}
+        told -= {key[0] for key in keys if gaps[key].problem}
+        finding.computed |= {label for label, _ in trial.results} | trial.unsteady
+        finding.proved |= told
+        finding.sample_count += len(trial.rows)
+        if told.intersection(standard.outputs) or not (standard.outputs or trial.unsteady):
+            finding.trials += 1
+            finding.sample_trials += trial.is_sample
+        return None
 
-    def _must_be_written(self, label: str) -> bool:
-        """Each signature is tried with a removed variable moved, which shows if one needs it."""
-        if self.shared is None or not self.outputs:
-            return not self.outputs
-        output = self.pair.output.original
-        return any(variable_label(n) == label and is_variable(output, n) for n in self.source.start)
-
-    def _excuse(self, trials: list[Trial], gaps: list[dict[_Key, Gap]]) -> set[str]:
-        """The labels whose gaps rounding explains. Any other gap raises DifferenceError."""
-        if not trials:
-            return set()
-        suspects = [
-            (at, key)
-            for at, each in enumerate(gaps)
-            for key in sorted(each, key=lambda key: (key[1], key[0] not in self.outputs))
-            if each[key].problem
-        ]
-        unexplained = suspects
-        with suppress(GraphwrightError):
-            for outcomes in self.run_nudged(trials):
-                unexplained = [
-                    (at, key)
-                    for at, key in unexplained
-                    if not self._is_rounding(trials[at], key, gaps[at][key], outcomes[at])
-                ]
-                if not unexplained:
-                    return {key[0] for _, key in suspects}
-        at, key = unexplained[0]
-        raise self._difference(trials[at], key, gaps[at][key])
-
-    def _is_rounding(self, trial: Trial, key: _Key, gap: Gap, nudged: Results | RunError) -> bool:
-        expected = trial.results[key]
-        is_strict = self.tolerances.is_given_for(expected) and not self.source.is_random
-        if is_strict or isinstance(nudged, RunError) or key not in nudged:
-            return False
-        return is_rounding(gap, expected, nudged[key])
-
-    def _difference(self, trial: Trial, key: _Key, gap: Gap) -> DifferenceError:
-        label, step = key
-        subject = f"Output {label!r}" if label in self.outputs else f"The {label}"
-        when = f" in step {step + 1}" if len(trial.steps) > 1 else ""
-        detail = f"{subject} {gap.problem}{when}, {trial_name(trial)}."
-        with suppress(GraphwrightError):
-            if where := self.first_divergence(label, trial.steps[: step + 1]):
-                detail = f"{where} {detail}"
-        return DifferenceError(detail, gap.error if np.isfinite(gap.error) else None)
-
-
-def _doubt(labels: list[str], unsteady: set[str], excused: set[str], pair: Pair) -> str:
-    if random := [label for label in labels if label in unsteady]:
-        detail = f"The source is random: two runs on one input differ at {listed(random)}."
-        if not any(each.is_setting or each.dims == () for each in pair.inputs):
-            return f"{detail} No input turns its random ops off."
-        return f"{detail} Freeze what makes it random, or fix that input's value in `verify.feeds`."
-    if touchy := [label for label in labels if label in excused]:
+    def _gap(self, label: str, expected: Array, actual: Array) -> Gap:
+        """One element can be small by chance, so a small column counts only if it is seen again."""
+        standard, tolerances = self.standard, self.standard.tolerances
+        is_rough = standard.approximates_sigmoids and label in standard.sigmoids
+        gap = tolerances.gap(expected, actual, is_rough_sigmoid=is_rough)
+        if gap.problem or not gap.unequal or standard.budget or label not in standard.outputs:
+            return gap
+        columns = tolerances.wrong_columns(expected, actual)
+        self._columns.update((label, column) for column in columns)
+        seen = (each for each in columns if self._columns[label, each] >= self._sightings)
         return (
-            f"{listed(touchy)} differs, but only within the source's own rounding error. "
-            "Give real inputs in `verify.samples`, or set `verify.tolerances`."
+            tolerances.column_gap(expected, actual, column) if (column := next(seen, None)) else gap
         )
-    return (
-        f"{listed(labels)} was empty, all NaN or not computed on every input that was tried. "
-        "Give real inputs in `verify.samples`."
+
+    def _tally(self, trial: Trial, outcome: Results, keys: list[Key]) -> None:
+        batch = trial.batch if isinstance(trial, SampleTrial) else None
+        for key in (key for key in keys if key[0] in self.tallies):
+            expected, actual = trial.results[key], outcome[key]
+            if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+                continue
+            if batch and expected.shape[:1] == (batch.rows + batch.padding,):
+                expected, actual = expected[: batch.rows], actual[: batch.rows]
+            labels = batch.labels.get(key[0]) if batch and not key[1] else None
+            self.tallies[key[0]].add(expected, actual, labels, batch and batch.rows)
+
+    def _keep_example(self, trial: Trial, outcome: Results, gaps: dict[Key, Gap]) -> None:
+        """The best are generated, feed every input and have the most results."""
+        is_lossy, examples = self.finding.is_lossy, self.finding.examples
+        results = {
+            label: (outcome if is_lossy else trial.results)[label, 0]
+            for label in self.standard.outputs
+            if (label, 0) in gaps and (is_lossy or not gaps[label, 0].problem)
+        }
+        tolerances = self.standard.tolerances
+        examples.append(Example(trial.steps[0], results, tolerances, is_lossy, trial.is_sample))
+        examples.sort(key=lambda each: (-len(each.feeds), -len(each.results), each.is_sample))
+        del examples[_EXAMPLES:]
+
+
+def describe_gap(trial: Trial, key: Key, gap: Gap, outputs: Collection[str]) -> str:
+    label, step = key
+    subject = f"Output {label!r}" if label in outputs else f"The {label}"
+    when = f" in step {step + 1}" if len(trial.steps) > 1 else ""
+    has_rows = isinstance(trial, SampleTrial) and trial.results[key].shape[:1] == (
+        trial.batch.rows + trial.batch.padding,
+    )
+    where = trial_name(trial, gap.where[0] if has_rows and gap.where else None)
+    return f"{subject} {gap.said(trial.is_sample)}{when}, {where}."
+
+
+def verdict_on(
+    findings: Sequence[Finding], budget: Budget | None, more_notes: Sequence[str] = ()
+) -> Verdict:
+    """One verdict for all. Raises ConfigError for a budget that the figures cannot be held to."""
+    figures = {k: v for each in reversed(findings) for k, v in each.figures.items()}
+    count = max((each.sample_count for each in findings), default=0)
+    evidence: Evidence = "samples" if count else "generated"
+    evidence = "labelled" if "accuracy" in worst(figures.values()) else evidence
+    largest = max((each.max_abs_error for each in findings), default=0.0)
+    verdict = Verdict("equivalent", "", largest, None, evidence, count, figures)
+    lossy = [each for each in findings if each.is_lossy]
+    if wrong := next((each for each in findings if each.difference or each.failure), None):
+        error = wrong.max_abs_error if wrong.difference else None
+        return _different(verdict, wrong.difference or wrong.failure or "", error)
+    doubt = next((each.doubt for each in findings if each.doubt), None)
+    inputs = "real samples" if all(each.sample_count for each in lossy) else "generated inputs"
+    outputs = [(label, found) for each in lossy for label, found in each.figures.items()]
+    if budget and lossy and not doubt:
+        require_measurable(budget, dict(outputs), on_samples=inputs == "real samples")
+    for label, found in outputs:
+        if budget and (limit := missed_limit(budget, found)):
+            detail = f"Output {label!r} is outside the budget ({limit}): {described(found)}"
+            return _different(verdict, f"{detail}, on {inputs}.", largest)
+    if doubt:
+        return Verdict("unverified", doubt)
+    notes = list(dict.fromkeys([*(n for each in findings for n in each.notes), *more_notes]))
+    trials = counted(sum(each.trials for each in findings), "trial")
+    if budget and lossy:
+        free = [label for label, found in outputs if budget.limits().keys().isdisjoint(found)]
+        notes += [f"No limit of the budget applies to {listed(free)}."] if free else []
+        summary = described(worst([found for _, found in outputs]))
+        detail = f"Within the budget in {trials}: {summary}, on {inputs}."
+        return replace(verdict, kind="approximate", detail=" ".join([detail, *notes]))
+    given = sum(each.sample_trials for each in findings)
+    detail = f"The outputs agree in {trials}" + f", {given} of them on samples" * bool(given)
+    return replace(verdict, detail=" ".join([f"{detail}.", *notes]))
+
+
+def _different(verdict: Verdict, detail: str, error: float | None) -> Verdict:
+    error = error if error and math.isfinite(error) else None
+    rejection = f"different: {detail}"
+    return replace(
+        verdict, kind="different", detail=detail, max_abs_error=error, rejection=rejection
     )

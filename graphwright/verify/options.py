@@ -1,6 +1,6 @@
 """A recipe's `verify` section."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -30,29 +30,56 @@ class Budget(_Section):
         None, gt=0, le=1, description="The least share of argmaxes that must stay the same."
     )
 
+    cosine: Finite | None = Field(
+        None, gt=0, le=1, description="The least cosine similarity of any row, for embeddings."
+    )
+    accuracy_drop: Finite | None = Field(
+        None, ge=0, lt=1, description="The most accuracy that may be lost on labelled samples."
+    )
+    allow_generated: bool = Field(
+        False, description="With no samples, measure on generated inputs, which says little."
+    )
+
+    def limits(self) -> dict[str, float]:
+        """By metric."""
+        return self.model_dump(exclude={"allow_generated"}, exclude_none=True)
+
     @model_validator(mode="after")
     def _sets_a_limit(self) -> Self:
-        if self.max_error is None and self.agreement is None:
-            raise ValueError("give max_error, agreement, or both")
+        if not self.limits():
+            raise ValueError("give at least one of accuracy_drop, cosine, max_error and agreement")
         return self
 
 
 class VerifyOptions(_Section):
     """How an output is checked against its source."""
 
+    # Raise it when verification gets stricter, so that the next run checks every output again.
+    version: ClassVar[str] = "2"
+
     mode: Literal["auto", "required", "off"] = Field(
-        "auto", description="`required` also rejects an output that cannot be checked."
+        "required", description="`auto` also publishes an exact output that cannot be checked."
     )
     reject_live_training: bool = Field(
         False, description="Reject an output that still runs a random op or a training batch norm."
     )
     feeds: dict[str, Feed] = Field({}, description="By node name, tensor name or signature key.")
-    samples: str | None = Field(None, description="An .npz file of real inputs.")
+    samples: str | None = Field(
+        None, description="An .npz file of real inputs, and perhaps their labels."
+    )
     tolerances: dict[FloatName, Tolerance] = Field({}, description="In place of the defaults.")
     budget: Budget | None = Field(
         None, description="How much accuracy a lossy step, such as compress, may cost."
     )
-    timeout_seconds: Finite = Field(120, gt=0, description="For running one of the two graphs.")
+    min_accuracy: Finite | None = Field(
+        None, gt=0, le=1, description="The least accuracy on the labelled samples."
+    )
+    max_regression: Finite = Field(
+        0.05, ge=0, le=1, description="How far accuracy may fall below the live output's."
+    )
+    timeout_seconds: Finite = Field(
+        120, gt=0, description="For loading a model, or for running it on one batch."
+    )
     memory_mib: int | None = Field(
         None, gt=0, description="For the process that runs a graph. By default it follows the size."
     )

@@ -29,14 +29,27 @@ _WITH_DEFAULT = "PlaceholderWithDefault"
 
 @dataclass
 class Pair:
-    """`doubt` is why even agreement on every input would not verify the output."""
+    """`doubt` is why even agreement on every input would not verify the output.
+
+    `inner` names what enters and leaves any stand-ins. No samples are fed to the `unsampled`.
+    """
 
     source: Draft
     output: Draft
     inputs: list[InputSpec] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     doubt: str | None = None
-    is_lossy: bool = False
+    inner: frozenset[str] = frozenset()
+    unsampled: frozenset[str] = frozenset()
+    has_stand_ins: bool = False
+
+    @property
+    def outputs(self) -> list[str]:
+        return [label for label, edge in self.source.outputs.items() if not edge.is_control]
+
+    @property
+    def takes_data(self) -> bool:
+        return any(not each.is_setting or each.dims for each in self.inputs)
 
 
 def make_pair(
@@ -45,7 +58,9 @@ def make_pair(
     """Raises ModelError for a fault of the source's."""
     ours = Draft("source", source, {link.label: link.source for link in entry.outputs})
     theirs = Draft("output", output, {link.label: link.output for link in entry.outputs})
-    pair = Pair(ours, theirs, is_lossy=intent.is_lossy)
+    pair = Pair(
+        ours, theirs, [], list(entry.notes), None, entry.inner, entry.inner, bool(entry.notes)
+    )
     for name, tensor in intent.frozen.items():
         if (node := Edge.parse(name).node) in ours.main:
             ours.hold(node, tensor)

@@ -7,6 +7,7 @@ for very different inputs.
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph, NodePath
 from graphwright.analysis.ops import COMPARING_OPS
 from graphwright.graph.node import Edge
+from graphwright.verify.pair import Pair
 
 _DECISION_OPS = COMPARING_OPS | (
     {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "TopKV2", "Sign", "Round"}
@@ -18,11 +19,13 @@ _LAYER_MARKS = ("Conv", "MatMul", "Einsum")
 _MAX_PROBES = 16
 
 
-def pair_probes(
-    source: FlatGraph, source_outputs: list[Edge], output: FlatGraph, output_outputs: list[Edge]
-) -> dict[str, tuple[FlatEdge, FlatEdge]]:
+def pair_probes(pair: Pair) -> dict[str, tuple[FlatEdge, FlatEdge]]:
     """By label, the same value in the source and in the output."""
-    ours, theirs = _decisions(source, source_outputs), _decisions(output, output_outputs)
+    source, output = pair.source.flat, pair.output.flat
+    ours, theirs = (
+        _decisions(draft.flat, [draft.outputs[label] for label in pair.outputs])
+        for draft in (pair.source, pair.output)
+    )
     pairs = [(site, theirs[key]) for key, site in ours.items() if key in theirs]
     # A rewrite may have renamed one, or moved it into a function.
     left = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]

@@ -15,8 +15,8 @@ from graphwright.data.spec import Form, Forms, InputSpec, described, make_feeds
 from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import is_float
 from graphwright.runners.runner import RunError
-from graphwright.runners.session import Runner
-from graphwright.runtime.program import Feeds, Program, Results
+from graphwright.runners.session import Imported, Program
+from graphwright.runtime.program import Feeds, Results
 from graphwright.verify.compare import Tolerances, says_nothing
 
 _MAX_ATTEMPTS = 500
@@ -92,10 +92,10 @@ def record(
     no second shape.
     """
     try:
-        runner = Runner(program)
+        runner = Imported(program)
     except RunError:
         try:
-            runner = Runner(replace(program, keeps_shapes=False))
+            runner = Imported(replace(program, keeps_shapes=False))
         except RunError as error:
             raise UnverifiedError(f"TensorFlow cannot import the source: {error}.") from None
     with runner:
@@ -104,7 +104,7 @@ def record(
 
 
 class _Recorder:
-    def __init__(self, runner: Runner, outputs: list[str], deadline: float, is_cautious: bool):
+    def __init__(self, runner: Imported, outputs: list[str], deadline: float, is_cautious: bool):
         self.runner, self.outputs, self.deadline = runner, outputs, deadline
         self.is_cautious = is_cautious
         self.found = Record(keeps_shapes=runner.program.keeps_shapes)
@@ -127,7 +127,7 @@ class _Recorder:
                 trials.append(replace(trial, rows=batch.numbers))
             except RunError as error:
                 self.found.problem = (
-                    f"The source fails {_on_rows(batch.numbers)}: {_discreet(error)}."
+                    f"The source fails {_on_rows(batch.numbers)}: {error.discreet()}."
                 )
         try:
             forms, trial = self._strongest(inputs, *self._search(inputs, forms))
@@ -289,8 +289,3 @@ def trial_name(trial: Trial, row: int | None = None) -> str:
 def _on_rows(rows: Sequence[int]) -> str:
     which = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
     return f"on {which} of the samples"
-
-
-def _discreet(error: RunError) -> RunError:
-    """Only the opening words, because TensorFlow goes on to quote the values that it refuses."""
-    return RunError(re.split(r"[^A-Za-z_ ]", error.cause)[0].strip() or "an error", error.node)

@@ -131,9 +131,9 @@ def test_a_wrong_export_is_explained(export, message):
 
 
 def test_a_recipe_without_the_new_keys_keeps_its_fingerprint():
-    """The digest is the first release's."""
-    recipe = parse_recipe({"outputs": ["y"], "verify": {"mode": "required"}})
+    """The digest is the first release's. Only what was verified then is verified again."""
+    recipe = parse_recipe({"outputs": ["y"], "rewrites": ["prune"], "verify": "off"})
     assert (
         ResolvedRecipe.of(recipe).sha256
-        == "ca4bdb281665c17dc93095f9a333961e4a2cb12288ae1e9b0f12f015b860df78"
+        == "484750d8f89f9ef49b9de95dd3085adc7d8570636a9d7d7a117087fead2433fa"
     )

@@ -161,7 +161,10 @@ def test_keras_rnns_become_litert_builtins(tmp_path, batch, shapes):
 def test_narrow_weights_make_the_file_smaller(tmp_path, target, weights, share):
     kernel, x = normal(3, 3, 64, 64) * np.logspace(-2, 0, 64, dtype=np.float32), normal(1, 4, 4, 64)
     source = layer(lambda x: tf.nn.conv2d(x, kernel, 1, "SAME"), [1, 4, 4, 64])
-    expected, verify = run(source, "y", {"x": x}), {"budget": {"max_error": 0.02}}
+    expected, verify = (
+        run(source, "y", {"x": x}),
+        {"budget": {"max_error": 0.02, "allow_generated": True}},
+    )
     ways = {
         "asked": {"export": [{target: {"weights": weights}}]},
         "compressed": {"rewrites": [{"compress": {"weights": weights}}], "export": [target]},
@@ -182,7 +185,7 @@ def test_an_export_outside_the_budget_rejects_the_model(tmp_path):
     source = layer(lambda x: x @ normal(64, 64), [2, 64])
     recipe = {
         "export": [{"litert": {"weights": "int8"}}],
-        "verify": {"budget": {"max_error": 1e-5}},
+        "verify": {"budget": {"max_error": 1e-5, "allow_generated": True}},
     }
     result = exported(tmp_path, source, **recipe)
     assert (result.status, result.exports[0]["verification"]) == ("rejected", "different")

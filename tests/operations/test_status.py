@@ -11,7 +11,7 @@ def test_every_state_with_what_needs_attention_first(local_site, ask, tmp_path):
     names = ["fine", "gone", "held", "edited", "lost", "other/recipe"]
     site.upload({f"{name}.pb": graph_file() for name in names})
     site.upload({"broken.pb": b"", "deleted.pb": b"", "mended.pb": b"", "m.tflite": b""})
-    site.upload({"strict.pb": graph_file().replace(b"AddV2", b"NoSuc")})
+    site.upload({"strict.pb": graph_file().replace(b"AddV2", b"Atanh")})
     strict = {"match": "strict.pb", "verify": "required", "freeze": {"values": {"scale": 1}}}
     site.settings["overrides"] = [strict]
     site.run()

@@ -85,7 +85,7 @@ def published(tmp_path, source, **verify):
 
 def test_the_verdict_gives_the_figures_that_tensorflow_gives_on_the_samples(tmp_path):
     weights = RANDOM.normal(size=(128, 64)).astype(np.float32)
-    samples = RANDOM.normal(size=(500, 128)).astype(np.float32)
+    samples = RANDOM.normal(size=(2000, 128)).astype(np.float32)
     np.savez(tmp_path / "samples.npz", x=samples)
     options = {"samples": str(tmp_path / "samples.npz")}
     result = published(tmp_path, dense(weights), budget={"max_error": 0.02}, **options)
@@ -94,11 +94,11 @@ def test_the_verdict_gives_the_figures_that_tensorflow_gives_on_the_samples(tmp_
     actual = run(v1.GraphDef.FromString((tmp_path / "out.pb").read_bytes()), "y", {"x": samples})
     error = abs(actual - expected).max() / np.ptp(expected)
     kept = (actual.argmax(1) == expected.argmax(1)).sum()
-    assert kept < 500
+    assert kept < 1990
     assert f"max_error is {error:.3g} " in result.verification_detail
-    assert f"({kept} of 500), on real samples" in result.verification_detail
+    assert f"({kept} of 2000), on real samples" in result.verification_detail
 
-    for budget in ({"max_error": error * 0.99}, {"agreement": (kept + 0.5) / 500}):
+    for budget in ({"max_error": error * 0.99}, {"agreement": (kept + 0.5) / 2000}):
         (tmp_path / "out.pb").unlink(missing_ok=True)
         result = published(tmp_path, dense(weights), budget=budget, **options)
         assert result.status == "rejected"
@@ -106,16 +106,22 @@ def test_the_verdict_gives_the_figures_that_tensorflow_gives_on_the_samples(tmp_
         assert not (tmp_path / "out.pb").exists()
 
 
-def test_without_samples_the_verdict_says_so(tmp_path):
-    result = published(tmp_path, dense(), budget={"max_error": 0.02, "agreement": 0.9})
+def test_generated_inputs_are_used_only_on_request(tmp_path):
+    budget = {"max_error": 0.02, "agreement": 0.9}
+    for mode in ("required", "auto"):
+        result = published(tmp_path, dense(), budget=budget, mode=mode)
+        assert (result.status, "`verify.samples`" in result.error) == ("rejected", True)
+        assert not (tmp_path / "out.pb").exists()
+    result = published(tmp_path, dense(), budget=budget | {"allow_generated": True})
     assert result.verification == "approximate"
-    assert "generated inputs, not real samples" in result.verification_detail
+    assert "on generated inputs" in result.verification_detail
 
 
 def test_rounding_in_an_all_but_uniform_output_is_within_any_budget(tmp_path):
     source = dense(RANDOM.normal(0, 1e-8, (128, 64)).astype(np.float32))
     source.node.append(node("scores", "Softmax", "y"))
-    result = published(tmp_path, source, budget={"max_error": 0.02, "agreement": 0.99})
+    budget = {"max_error": 0.02, "agreement": 0.99, "allow_generated": True}
+    result = published(tmp_path, source, budget=budget)
     assert result.verification == "approximate"
     assert result.max_abs_error > 0
 
@@ -129,5 +135,5 @@ def test_a_budget_excuses_nothing_where_no_step_is_lossy():
 def test_a_lossy_step_needs_a_budget():
     with pytest.raises(ConfigError, match="compress gives up precision"):
         parse_recipe({"rewrites": ["compress"]})
-    with pytest.raises(ConfigError, match="give max_error, agreement, or both"):
+    with pytest.raises(ConfigError, match="give at least one of accuracy_drop"):
         parse_recipe({"rewrites": ["compress"], "verify": {"budget": {}}})

@@ -13,9 +13,9 @@ import pytest
 from graphwright.errors import GraphwrightError
 from graphwright.graph.node import Edge
 from graphwright.runners.runner import RunError
+from graphwright.runners.session import Variable
 from graphwright.runtime import plain
 from graphwright.runtime.child import Child
-from graphwright.runtime.program import Variable
 from support import processes
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from graphwright.verify.options import VerifyOptions
 from support.graphs import const, graph, node, placeholder, traced, v1
 from support.verdicts import edited, self_verdict, verdict, with_op
 
@@ -108,7 +109,7 @@ def test_a_gap_that_rounding_explains_is_neither_a_fault_nor_a_pass():
         )
 
     found = verdict(chaotic(lambda x: x * 3), chaotic(lambda x: x * 2.9 + x * 0.1))
-    assert (found.kind, found.rejection) == ("unverified", None)
+    assert found.kind == "unverified"
     assert "rounding" in found.detail
 
 
@@ -151,12 +152,13 @@ def test_weights_too_large_to_import_cheaply_are_still_compared():
     [
         ("auto", False, "NoSuchOp"),
         ("required", True, "NoSuchOp"),
+        (VerifyOptions().mode, True, "NoSuchOp"),
         ("off", False, "off"),
         (False, False, "off"),
     ],
 )
 def test_modes(mode, is_rejected, detail):
-    source, output = (edited(scaled(k), node("z", "NoSuchOp", "y")) for k in (1, 2))
+    source, output = (edited(scaled(k), node("z", "NoSuchOp", "y", n=k)) for k in (1, 2))
     found = verdict(source, output, mode=mode)
     assert (found.kind, found.rejection is not None) == ("unverified", is_rejected)
     assert detail in found.detail

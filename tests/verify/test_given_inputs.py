@@ -83,7 +83,7 @@ def saved(tmp_path, **arrays):
     ids=["one batch", "no batch axis", "rows", "stacked batches"],
 )
 def test_samples_reach_what_made_inputs_do_not(tmp_path, values, count):
-    samples, output = saved(tmp_path, x=values, label=[0]), edited(CLIPPED, const("top", 5e5))
+    samples, output = saved(tmp_path, x=values), edited(CLIPPED, const("top", 5e5))
     assert verdict(CLIPPED, output).kind == "equivalent"
     assert (
         f"on row {count - 1} of the samples" in verdict(CLIPPED, output, samples=samples).rejection
@@ -100,16 +100,18 @@ def test_samples_are_enough_where_nothing_else_runs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "detail"),
+    ("arrays", "cause"),
     [
-        ({"image": [[1, 2]]}, "verify.samples has 'image', and the inputs are 'x'."),
-        ({"x": [[1, 2, 3]]}, "verify.samples has the shape [1, 3] for 'x', which takes [1, 2]."),
-        ({"x": [["a", "b"]]}, "verify.samples has values for 'x' that are not float32."),
+        ({"x": [[1, 2]], "label": [0]}, "have 'label', and no input has such a name"),
+        ({"x": [[1, 2, 3]]}, "'x' has the shape [1, 3], which does not fit"),
+        ({"x": [["a", "b"]]}, "'x' has values that are not float32"),
     ],
 )
-def test_samples_that_do_not_fit_are_no_pass(tmp_path, arrays, detail):
-    found = self_verdict(CLIPPED, samples=saved(tmp_path, **arrays))
-    assert (found.kind, found.detail) == ("unverified", detail)
+@pytest.mark.parametrize("force", [False, True], ids=["identical", "run"])
+def test_samples_that_do_not_fit_are_an_error_that_lists_the_inputs(tmp_path, arrays, cause, force):
+    with pytest.raises(ConfigError, match=r"The inputs are 'x.*float32 \[1, 2\]") as caught:
+        verdict(CLIPPED, CLIPPED, samples=saved(tmp_path, **arrays), force=force)
+    assert cause in str(caught.value)
 
 
 def test_samples_are_never_unpickled(tmp_path):

@@ -116,7 +116,8 @@ def test_tensorflow_is_not_loaded_and_no_child_starts():
     program = """
 import sys, psutil
 from graphwright.pipeline.recheck import recheck
-print(recheck(*sys.argv[1:], None).kind, "tensorflow" in sys.modules, psutil.Process().children())
+verdict, _ = recheck(*sys.argv[1:], None)
+print(verdict.kind, "tensorflow" in sys.modules, psutil.Process().children())
 """
     paths = [files_of(each).main for each in (DENSE, edited(DENSE, typed_values()))]
     done = subprocess.run([sys.executable, "-c", program, *paths], capture_output=True, text=True)

@@ -165,4 +165,4 @@ def test_the_source_is_cut_at_the_recipes_inputs():
 
     source, output = traced(build), graph(placeholder("x", [2, 3]), node("y", "Neg", "x"))
     assert verdict(source, output, outputs=["y"], inputs=["x"]).kind == "equivalent"
-    assert "`inputs`" in self_verdict(source, outputs=["y"]).detail
+    assert "'x' (IteratorGetNext)" in self_verdict(source, outputs=["y"]).detail

@@ -39,8 +39,12 @@ def conditional(functional):
     ],
     ids=["dropout", "seeded", "unknown rank", "a scalar", "faint", "behind an argmax"],
 )
-def test_a_random_source_is_unverified(build):
-    found = self_verdict(traced(lambda: tf.identity(build(), "y")), outputs=["y"])
+def test_a_random_op_is_proved_around_only_where_it_is_unchanged(build):
+    source = traced(lambda: tf.sin(tf.cast(build(), tf.float32), "y"))
+    found = self_verdict(source, outputs=["y"])
+    assert (found.kind, "(RandomUniform)" in found.detail) == ("equivalent", True)
+    assert verdict(source, with_op(source, "Sin", "Cos"), outputs=["y"]).kind == "different"
+    found = verdict(source, with_op(source, "RandomUniform", "TruncatedNormal"), outputs=["y"])
     assert found.kind == "unverified"
     assert found.detail.startswith("The source is random: two runs on one input differ at 'y'.")
 

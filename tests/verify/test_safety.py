@@ -36,13 +36,15 @@ def writing(place, effect, functional=True):
     return traced(build, functional=functional)
 
 
-def assert_never_run(source, op, folder):
-    for found in (
-        self_verdict(source, outputs=["y"]),
-        verdict(source, with_op(source, "Sin", "Cos"), outputs=["y"]),
-    ):
-        assert found.kind == "unverified"
-        assert f"needs the op {op} " in found.detail
+def assert_never_run(source, op, folder, is_proved=True):
+    same = self_verdict(source, outputs=["y"])
+    wrong = verdict(source, with_op(source, "Sin", "Cos"), outputs=["y"])
+    if is_proved:
+        assert (same.kind, wrong.kind) == ("equivalent", "different")
+        assert "and not run" in same.detail
+    else:
+        assert same.kind == wrong.kind == "unverified"
+        assert f"needs the op {op} " in same.detail
     assert verdict(source, source, outputs=["y"]).kind == "identical"
     assert not list(folder.iterdir())
 
@@ -54,7 +56,7 @@ def assert_never_run(source, op, folder):
 )
 def test_a_write_is_never_run_wherever_it_sits(tmp_path, place, functional):
     source = writing(place, lambda: tf.io.write_file(str(tmp_path / "f"), "x"), functional)
-    assert_never_run(source, "WriteFile", tmp_path)
+    assert_never_run(source, "WriteFile", tmp_path, functional or place is not in_a_loop)
     run(source, "y", {"x": [1, 2]})
     assert (tmp_path / "f").exists()
 
@@ -142,7 +144,7 @@ def test_an_output_that_cannot_be_run_does_not_hide_or_spoil_another(tmp_path):
     unsafe = writing(after, lambda: tf.io.write_file(str(tmp_path / "f"), "x"))
     source = edited(unsafe, node("z", "Neg", "x"))
     assert verdict(source, edited(source, node("z", "Neg", "x", "^x"))).kind == "equivalent"
-    both = with_op(edited(source, node("z", "Abs", "x")), "Sin", "Cos")
+    both = with_op(edited(source, node("z", "Abs", "x")), "WriteFile", "OtherWrite")
     assert "Output 'z' is" in verdict(source, both).rejection
     assert not list(tmp_path.iterdir())
 

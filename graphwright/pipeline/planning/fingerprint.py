@@ -21,7 +21,7 @@ from graphwright.storage.store import Entry
 class ResolvedRecipe:
     """A recipe with its overrides merged, as the audit log records it.
 
-    `sha256` also covers the rewrites' versions and the content of the files that it names. It
+    `sha256` also covers the steps' versions and the content of the files that it names. It
     leaves defaults out, so that a release that adds an option does not redo every model.
     """
 
@@ -38,9 +38,12 @@ class ResolvedRecipe:
         files = [str(path) for rewrite in recipe.rewrites for path in rewrite.files()]
         files += filter(None, [recipe.verify.samples])
         identities |= {file: _identity(file) for file in files if file not in identities}
+        versions = [each.version for each in (*recipe.rewrites, *recipe.export)]
+        if recipe.verify.mode != "off" and (recipe.rewrites or recipe.format or recipe.export):
+            versions.append(f"verify {recipe.verify.version}")
         digest = _digest(
             recipe.as_data(defaults=False),
-            [each.version for each in recipe.rewrites] + [each.version for each in recipe.export],
+            versions,
             [identities[file] for file in files],
         )
         return cls(recipe, json.dumps(recipe.as_data(), ensure_ascii=False), digest)

@@ -71,6 +71,7 @@ def measured_columns(made: Transformed) -> dict[str, Any]:
         "bytes_before": made.bytes_before,
         "bytes_after": made.bytes_after,
         "measurements": made.measurements,
+        "candidates": made.candidates,
     }
 
 

@@ -1,14 +1,20 @@
 """A recipe's exports: where their files go, and what the audit log says of each."""
 
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from graphwright.audit.rows import Export
+from graphwright.audit.rows import Export, Measurement
 from graphwright.config.recipe import Recipe
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
+from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model
 from graphwright.passes.sequence import Rewritten, step
 from graphwright.pipeline.planning.outputs import export_names
+from graphwright.pipeline.transforming.scores import below_least_accuracy, measurements
+from graphwright.rewrites.compress import Compress
+from graphwright.runtime.progress import stage
+from graphwright.verify.check import Verifier
 
 
 def make_room(rewritten: Rewritten, recipe: Recipe, graph_file: str) -> None:
@@ -20,33 +26,54 @@ def make_room(rewritten: Rewritten, recipe: Recipe, graph_file: str) -> None:
                 context.editor.set_file(name, None, "The recipe's own export takes its name.")
 
 
-def make_exports(
-    source: Model,
-    output: Model,
-    rewritten: Rewritten,
-    recipe: Recipe,
-    main: Path,
-    samples: Path | None,
-) -> tuple[list[Export], dict[str, Written]]:
-    """A row for each target, and the files of those that are verified. They lie beside `main`."""
-    # Imported here, because most recipes have no export and it takes time.
-    from graphwright.data.samples import load_samples
-    from graphwright.export.deliver import Exporter
-    from graphwright.rewrites.compress import Compress
+def exported_from(
+    recipe: Recipe, output: tuple[Model, list[Claim]], exact: tuple[Model, list[Claim]] | None
+) -> tuple[Model, list[Claim]]:
+    """An export narrows the exact weights itself, where `compress` is all that was lossy."""
+    lossy = {type(each) for each in recipe.rewrites if each.is_lossy}
+    return exact if exact and lossy == {Compress} else output
 
-    narrow = next((each.weights for each in recipe.rewrites if isinstance(each, Compress)), None)
-    arrays = load_samples(samples) if samples else {}
-    exporter = Exporter(source, output, rewritten.claims, recipe.verify, arrays, narrow)
-    rows, files = list[Export](), dict[str, Written]()
+
+@dataclass
+class Exports:
+    """A row for each export, and the files of those that are verified."""
+
+    rows: list[Export] = field(default_factory=list)
+    files: dict[str, Written] = field(default_factory=dict)
+    measurements: list[Measurement] = field(default_factory=list)
+    rejection: str | None = None
+
+
+def make_exports(
+    verifier: Verifier,
+    model: Model,
+    claims: list[Claim],
+    recipe: Recipe,
+    rewritten: Rewritten,
+    main: Path,
+    is_forced: bool,
+) -> Exports:
+    """They lie beside `main`, the output's graph file."""
+    # Imported here, because most recipes have no export and it takes time.
+    from graphwright.pipeline.transforming.exporter import export
+
+    is_lossy = any(claim.intent.is_lossy for claim in rewritten.claims)
+    steps = (each for each in recipe.rewrites if isinstance(each, Compress) and is_lossy)
+    compressed, exports, failures = next((each.weights for each in steps), None), Exports(), []
     for target in recipe.export:
         names = export_names(target, main.name)
-        made = exporter.export(target, main.with_name(names[0]))
-        blobs = {} if made.error else {name: Blob.of_file(main.with_name(name)) for name in names}
-        files |= {
-            name: Written(main.with_name(name), b.sha256(), b.size) for name, b in blobs.items()
-        }
+        with stage(f"export {target.name}"):
+            made = export(verifier, model, claims, target, main.with_name(names[0]), compressed)
         verdict = made.verdict
-        rows.append(
+        if verdict and not (made.error or is_forced) and verdict.evidence == "labelled":
+            error = below_least_accuracy(verdict, recipe.verify)
+            made = replace(made, status="rejected", error=error) if error else made
+        paths = [] if made.error else [main.with_name(name) for name in names]
+        blobs = {path: Blob.of_file(path) for path in paths}
+        files = {path.name: Written(path, b.sha256(), b.size) for path, b in blobs.items()}
+        size = sum(file.size for file in files.values())
+        exports.files |= files
+        exports.rows.append(
             Export(
                 name=target.name,
                 target=target.name,
@@ -56,25 +83,25 @@ def make_exports(
                 verification_detail=verdict.detail if verdict else None,
                 max_abs_error=verdict.max_abs_error if verdict else None,
                 uri=None,
-                sha256=blobs[names[0]].sha256() if blobs else None,
-                bytes=sum(blob.size for blob in blobs.values()) if blobs else None,
+                sha256=files[names[0]].sha256 if files else None,
+                bytes=size if files else None,
                 converter_version=target.converter_version(),
-                files=list(blobs),
+                files=list(files),
             )
         )
-        if made.error and not target.required:
-            with step(context := rewritten.contexts[0], "export"):
-                reason = f"The {target.name} export is left out: {made.error.rstrip('.')}."
+        if verdict and (files or verdict.figures):
+            size = size or sum(main.with_name(name).stat().st_size for name in names)
+            exports.measurements += measurements(target.name, verdict, size, made.cost)
+        warnings = [] if made.error else made.warnings
+        if made.error and target.required:
+            failures.append(f"export {target.name}: {made.error}")
+        elif made.error:
+            warnings = [f"The {target.name} export is left out: {made.error.rstrip('.')}."]
+        with step(context := rewritten.contexts[0], "export"):
+            for reason in warnings:
                 context.editor.warn(context.graph.main, None, reason)
-    return rows, files
-
-
-def export_rejection(rows: list[Export], recipe: Recipe) -> str | None:
-    pairs = zip(rows, recipe.export, strict=True)
-    failures = [
-        f"export {t.name}: {row['error']}" for row, t in pairs if row["error"] and t.required
-    ]
-    return "; ".join(failures) or None
+    exports.rejection = "; ".join(failures) or None
+    return exports
 
 
 def placed(rows: list[Export], folder_uri: str | None) -> list[Export]:

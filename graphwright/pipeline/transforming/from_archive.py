@@ -16,13 +16,14 @@ from graphwright.formats.registry import find_models
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
 from graphwright.pipeline.planning.outputs import export_names, output_of
-from graphwright.pipeline.transforming.transform import Transformed, transform
+from graphwright.pipeline.transforming.scores import OUTPUT, SOURCE, resized
+from graphwright.pipeline.transforming.transform import Live, Transformed, transform
 
 _WORST_FIRST = ("different", "unverified", "approximate", "equivalent", "identical")
 
 
 def transform_archive(
-    files: ModelFiles, recipe: Recipe, output_name: str, into: Path
+    files: ModelFiles, recipe: Recipe, output_name: str, into: Path, live: Live
 ) -> Transformed:
     """One result stands for all its models, and one that fails or is rejected stops it."""
     scratch = into.with_name(f"{into.name}.archive")
@@ -33,9 +34,10 @@ def transform_archive(
     size, sha256 = files.main.stat().st_size, hash_files(files)
     whole = Transformed(source_sha256=sha256, nodes_before=0, bytes_before=size, changes=[])
     whole.changes += (kept_member_row(path, cause) for path, cause in kept.items())
+    live = Live((), live.fetch if len(models) == 1 else None, live.is_forced)
     members, parts = dict(source.files), {}
     for number, model in enumerate(models):
-        made = parts[model.model] = _rewrite(model, source, recipe, scratch / str(number))
+        made = parts[model.model] = _rewrite(model, source, recipe, scratch / str(number), live)
         whole.changes += [member_row(model.model), *made.changes] if made.changes else []
         whole.exports = made.exports
         # An export goes beside the archive, under its name.
@@ -54,6 +56,8 @@ def transform_archive(
             pack(source, members, path := into / output_name)
         whole.output_sha256, whole.bytes_after = Blob.of_file(path).sha256(), path.stat().st_size
         whole.files[output_name] = Written(path, whole.output_sha256, whole.bytes_after)
+    sizes = {SOURCE: size, OUTPUT: whole.bytes_after or 0}
+    whole.measurements = resized(whole.measurements, sizes)
     return whole
 
 
@@ -81,14 +85,16 @@ def _unreadable(models: list[Container], source: Unpacked) -> Iterator[tuple[str
             yield model.main, str(error)
 
 
-def _rewrite(model: Container, source: Unpacked, recipe: Recipe, scratch: Path) -> Transformed:
+def _rewrite(
+    model: Container, source: Unpacked, recipe: Recipe, scratch: Path, live: Live
+) -> Transformed:
     try:
         if model.problem:
             raise ModelError(model.problem)
         if output_of(model, recipe.format).main != model.main:
             raise ModelError("format: a model in an archive keeps its name, and so its format")
         files = model.local_files(source.files)
-        return transform(files, recipe, name_of(model.main), scratch / "version" / "model")
+        return transform(files, recipe, name_of(model.main), scratch / "version" / "model", live)
     except ModelError as error:
         raise ModelError(f"{model.model}: {error}".replace(f"{source.folder}/", "")) from None
 
@@ -99,6 +105,7 @@ def _sum_up(whole: Transformed, parts: dict[str, Transformed]) -> None:
     whole.nodes_after = sum(each.nodes_after or 0 for each in made)
     whole.verification = next(k for k in _WORST_FIRST if any(e.verification == k for e in made))
     worst = {name: each for name, each in parts.items() if each.verification == whole.verification}
+    whole.measurements = next(iter(worst.values())).measurements
     details = [f"{name}: {each.verification_detail}" for name, each in worst.items()]
     whole.verification_detail = " ".join(details[:3])
     errors = [each.max_abs_error for each in made if each.max_abs_error is not None]

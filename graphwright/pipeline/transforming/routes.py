@@ -1,6 +1,6 @@
 """Which way each kind of container takes from its local files to its output's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from graphwright.config.recipe import Recipe
@@ -9,7 +9,7 @@ from graphwright.formats.container import Container
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.keras_file import KerasFile
 from graphwright.pipeline.transforming.from_archive import transform_archive
-from graphwright.pipeline.transforming.transform import Transformed, transform
+from graphwright.pipeline.transforming.transform import Live, Transformed, transform
 from graphwright.pipeline.transforming.warnings import growth_warnings
 
 
@@ -20,15 +20,18 @@ def transform_container(
     output_name: str,
     into: Path,
     last_outputs: Sequence[str] = (),
+    fetch_live: Callable[[], ModelFiles] | None = None,
+    is_forced: bool = False,
 ) -> Transformed:
+    live = Live(last_outputs, fetch_live, is_forced)
     if isinstance(source, KerasFile):
         # Imported here, because it brings in all that runs graphs, which most models never need.
         from graphwright.pipeline.transforming.from_keras import transform_keras
 
-        made = transform_keras(files, recipe, output_name, into, last_outputs)
+        made = transform_keras(files, recipe, output_name, into, live)
     elif isinstance(source, Archive):
-        made = transform_archive(files, recipe, output_name, into)
+        made = transform_archive(files, recipe, output_name, into, live)
     else:
-        made = transform(files, recipe, output_name, into, last_outputs)
+        made = transform(files, recipe, output_name, into, live)
     made.changes += growth_warnings(made.bytes_before, made.bytes_after or 0)
     return made

@@ -5,21 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import Intent
 from graphwright.graph.model import Side
 from graphwright.runners.loaders import Outcome, call_as_object, call_in_session
+from graphwright.runners.measure import Limits
 from graphwright.runners.runner import RunError
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.compare import Tolerances
-from graphwright.verify.entries import EntryPoint
-from graphwright.verify.limits import Limits
-from graphwright.verify.loading.folder import Folder
-from graphwright.verify.loading.load import Load
+from graphwright.verify.entries import Call, EntryPoint
+from graphwright.verify.loading.load import Folder, Load
 from graphwright.verify.loading.requests import Request, Requests
-from graphwright.verify.loading.vetting import has_safe_signatures, loading_hazard
-from graphwright.verify.running import Call, Runs
+from graphwright.verify.loading.vetting import has_safe_signatures, loading_hazards
+from graphwright.verify.runs import Runs
 from graphwright.verify.verdict import DifferenceError
 
 _SESSION, _OBJECT = "the session loader", "tf.saved_model.load"
@@ -30,7 +28,7 @@ _LOOSER = 10
 def check_loading(
     source: Side, output: Side, intent: Intent, entries: list[EntryPoint], runs: Runs
 ) -> str | None:
-    """A sentence for the verdict. Raises DifferenceError or UnverifiedError."""
+    """A sentence for the verdict. Raises DifferenceError."""
     examples = [
         (entry, example)
         for entry in entries
@@ -39,8 +37,7 @@ def check_loading(
     ]
     requests = Requests(source, output, intent, examples).all
     with scratch_folder() as scratch:
-        loaders = _Check(source, output, requests, Limits(runs.options), scratch).run()
-    return f"It loads with {' and with '.join(loaders)}." if loaders else None
+        return _Check(source, output, requests, runs.baselines.limits, scratch).run()
 
 
 class _Check:
@@ -49,10 +46,13 @@ class _Check:
     ) -> None:
         self._sides, self._requests = (source, output), requests
         self._limits, self._scratch = limits, scratch
-        self._folders: dict[int, Folder | str] = {}
+        self._folders: dict[int, Folder] = {}
         self._is_converted = source.model.container != "saved_model"
         # The recipe names a tensor inside a function, which no loader of the source can feed.
         self._is_opened = source.graph not in source.model.graphs
+        self._hazards = [loading_hazards(side.graph) for side in self._sides]
+        if self._is_converted:
+            self._hazards[0] = "is no SavedModel", "is no SavedModel"
         self._may_call = [has_safe_signatures(side.graph) for side in self._sides]
         self._loads = {
             _SESSION: self._both(call_in_session, lambda request: request.in_session),
@@ -69,7 +69,7 @@ class _Check:
         """The source's load and the output's."""
         return [
             Load(
-                partial(self._folder, at),
+                partial(self._folder, at, loader is call_as_object),
                 loader,
                 {each: calls(each)[at] for each in self._requests if self._may_call[at]},
                 self._limits,
@@ -77,31 +77,39 @@ class _Check:
             for at in (0, 1)
         ]
 
-    def _folder(self, at: int) -> Folder | str:
-        """Or why no loader may be given that side."""
+    def _folder(self, at: int, as_object: bool = False) -> Folder | str:
+        """Or why that loader may not be given that side."""
+        if hazard := self._hazards[at][as_object]:
+            return hazard
         if at not in self._folders:
-            side = self._sides[at]
-            hazard = "is no SavedModel" if self._is_converted and not at else None
-            hazard = hazard or loading_hazard(side.graph)
-            self._folders[at] = hazard or Folder(side, self._scratch / str(at))
+            self._folders[at] = Folder(self._sides[at], self._scratch / str(at))
         return self._folders[at]
 
-    def run(self) -> list[str]:
-        """Returns the loaders that took the output."""
-        if isinstance(hazard := self._folder(1), str):
-            if isinstance(self._folder(0), str):
-                raise UnverifiedError(f"The output was not loaded, as its loader {hazard}.")
-            raise DifferenceError(f"The output's loader {hazard}, and the source's would not.")
-        needed = [self._loads[name][1] for name in (_OBJECT, _SESSION)]  # The slowest first.
+    def run(self) -> str:
+        """Says which loaders took the output, and which could not safely be tried."""
+        notes = []
+        for name, before, after in zip((_SESSION, _OBJECT), *self._hazards, strict=True):
+            if after and not before:
+                raise DifferenceError(f"The output's loader {after}, and the source's would not.")
+            if after:
+                notes.append(f"It was not given to {name}, which {after}.")
+        tried = {
+            name: each
+            for name, each in self._loads.items()
+            if not self._hazards[1][name == _OBJECT]
+        }
+        needed = [load for _, load in reversed(tried.values())]  # The slowest first.
         Load.ahead([*needed, self._reference] if self._reference.is_asked else needed, self._limits)
-        for name, (ours, theirs) in self._loads.items():
+        for name, (ours, theirs) in tried.items():
             # A GraphDef has no loader but a session.
             is_owed = self._is_converted and name == _SESSION
             if theirs.failure is None:
                 self._compare(name, ours, theirs, is_owed)
             elif is_owed or ours.failure is None:
                 raise DifferenceError(f"The output does not load with {name}: {theirs.failure}.")
-        return [name for name, (_, theirs) in self._loads.items() if theirs.failure is None]
+        if loaders := [name for name, (_, load) in tried.items() if load.failure is None]:
+            notes.insert(0, f"It loads with {' and with '.join(loaders)}.")
+        return " ".join(notes)
 
     def _compare(self, loader: str, ours: Load, theirs: Load, is_owed: bool) -> None:
         problems: dict[str, list[str | None]] = {}
@@ -112,7 +120,10 @@ class _Check:
                 is_new = (
                     is_owed or ours.values(request) is not None or self._is_cut(request, loader)
                 )
-                problem = f"fails: {outcome}" if is_new else None
+                cause = (
+                    outcome.discreet() if request.example and request.example.is_sample else outcome
+                )
+                problem = f"fails: {cause}" if is_new else None
             else:
                 expected = self._expected(request)
                 problem = _gap(request, expected, outcome)
@@ -171,11 +182,12 @@ def _gap(
     if len(expected) != len(actual):
         return f"returns {len(actual)} tensors, and the source's {len(expected)}"
     tolerances = request.example.tolerances if request.example else Tolerances()
+    is_sample = bool(request.example and request.example.is_sample)
     for label, ours, theirs in zip(request.labels, expected, actual, strict=False):
         if (
             label
             and ours is not None
-            and (problem := tolerances.gap(ours, theirs, _LOOSER).problem)
+            and (problem := tolerances.gap(ours, theirs, _LOOSER).said(is_sample))
         ):
             return f"differs: result {label!r} {problem}"
     return None

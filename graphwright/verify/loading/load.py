@@ -1,20 +1,58 @@
 """What one real loader makes of one side. The side is loaded only when that is first asked."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from graphwright.formats.files import is_shared
+from graphwright.formats.write import model_pieces
+from graphwright.graph.blob import Blob, Piece, stream
 from graphwright.graph.dtypes import Array
+from graphwright.graph.model import OWN_NAME, Side
 from graphwright.runners.loaders import Outcome, load_together
+from graphwright.runners.measure import Limits
 from graphwright.runners.runner import RunError
 from graphwright.runtime.child import ChildLostError
-from graphwright.verify.limits import Limits
-from graphwright.verify.loading.folder import Folder
 from graphwright.verify.loading.requests import Request
 
 # Larger models are loaded one at a time, so that only one is in memory.
 _MOST_BYTES_TOGETHER = 512 << 20
+
+
+class Folder:
+    """The model's files may lie apart, or under other names, so they are linked into one place."""
+
+    def __init__(self, side: Side, path: Path) -> None:
+        self.path, self.tags = path, side.graph.tags
+        model = side.model
+        files: dict[str, list[Piece]] = {
+            key: [blob]
+            for key, blob in model.files.items()
+            if not (is_shared(key) or key.startswith(OWN_NAME))
+        }
+        files["saved_model.pbtxt" if model.is_text else "saved_model.pb"] = model_pieces(model)
+        self.size = sum(len(piece) for pieces in files.values() for piece in pieces)
+        for key, pieces in files.items():
+            _place(path / key, pieces)
+
+    def hide_path(self, outcomes: list[Outcome]) -> None:
+        """A model may return the path of one of its assets, which is another on each side."""
+        for array in (each for found in outcomes if isinstance(found, list) for each in found):
+            if array.dtype == object:
+                array.flat[:] = [text.replace(os.fsencode(self.path), b"") for text in array.flat]
+
+
+def _place(path: Path, pieces: list[Piece]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    first = pieces[0]
+    if len(pieces) == 1 and isinstance(first, Blob) and first.path:
+        path.symlink_to(first.path.absolute())
+    else:
+        with path.open("wb") as file:
+            file.writelines(stream(pieces))
 
 
 class Load:
@@ -38,7 +76,7 @@ class Load:
         if (size := sum(folder.size for _, folder in ready)) > _MOST_BYTES_TOGETHER or not ready:
             return
         with suppress(ChildLostError):
-            found = limits.run(size, load_together, [each._job(folder) for each, folder in ready])
+            found = limits.call(size, load_together, [each._job(folder) for each, folder in ready])
             for (each, folder), outcomes in zip(ready, found, strict=True):
                 if outcomes is not None:
                     each._found = each._paired(folder, outcomes)
@@ -77,7 +115,7 @@ class Load:
         if isinstance(folder := self._folder(), str):
             return folder
         try:
-            return self._paired(folder, self._limits.run(folder.size, self._job(folder)))
+            return self._paired(folder, self._limits.call(folder.size, self._job(folder)))
         except RunError as error:
             return str(error)
         except ChildLostError as error:

@@ -19,7 +19,7 @@ from graphwright.passes.endpoints.structures import skeleton, tensor_specs
 from graphwright.programs.nodes import tensor_name
 from graphwright.runners.loaders import EndpointCall, SessionCall, SignatureCall
 from graphwright.verify.entries import EntryPoint, tensors_by_key
-from graphwright.verify.evidence import Example
+from graphwright.verify.judge import Example
 from graphwright.verify.verdict import DifferenceError
 
 _Values = dict[Edge, Array]

@@ -21,9 +21,13 @@ _ONLY_FORMATTING = ("ShardedFilename", "ShardedFilespec", "Summary", "SummaryV2"
 _INITIALISED_COLLECTIONS = ("table_initializer", "local_variables")
 
 
-def loading_hazard(graph: Graph) -> str | None:
-    """What a loader would run or read that it must not, as the end of a sentence."""
-    return next(_hazards(graph), None)
+def loading_hazards(graph: Graph) -> tuple[str | None, str | None]:
+    """What the session loader, and `tf.saved_model.load`, would run or read that they must not.
+
+    Each is the end of a sentence.
+    """
+    shared = next(_hazards(graph), None)
+    return shared, shared or next(_hazards_of_traces(graph), None)
 
 
 def has_safe_signatures(graph: Graph) -> bool:
@@ -46,6 +50,9 @@ def _hazards(graph: Graph) -> Iterator[str]:
         yield from _run(graph, restore, checkpoint=[producer(saver.filename_tensor_name)])
     collected = [name for key, name in collected_nodes(graph) if key in _INITIALISED_COLLECTIONS]
     yield from _run(graph, main.walk(init_ops(graph) or collected), files=assets(graph))
+
+
+def _hazards_of_traces(graph: Graph) -> Iterator[str]:
     objects = Objects.of(graph)
     files = [str(at) for at, _ in objects.of_kind("asset")]
     # The loader calls attributes by name, such as `_initialize`, and any trace can have any name.

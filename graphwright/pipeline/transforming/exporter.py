@@ -1,0 +1,197 @@
+"""Makes each export, runs it in its own runtime, and has it judged against the source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from graphwright.errors import ModelError, UnverifiedError, listed
+from graphwright.export.carried import bcq_data, cells_left, with_bare_svdf
+from graphwright.export.conversion import LackError, write_export
+from graphwright.export.prepare import frozen, shaped
+from graphwright.export.target import Prepared, Target
+from graphwright.graph.interface import Claim
+from graphwright.graph.model import Model, Side
+from graphwright.graph.narrowing import Narrow
+from graphwright.graph.node import Edge
+from graphwright.passes.convert import graphs_kept
+from graphwright.rewrites.cluster.svdf_function import SVDF
+from graphwright.runners.measure import Cost
+from graphwright.runners.runner import FileRunner, Port
+from graphwright.storage.scratch import scratch_folder
+from graphwright.verify.baseline import Baseline
+from graphwright.verify.check import Verifier
+from graphwright.verify.divergence import first_wrong_op
+from graphwright.verify.files import FileCheck, Inputs
+from graphwright.verify.judge import Finding, verdict_on
+from graphwright.verify.verdict import DifferenceError, Verdict
+
+
+@dataclass(frozen=True)
+class Exported:
+    """`rejected` is a file that was made and is not shown to be right, and `failed` no file."""
+
+    status: Literal["verified", "rejected", "failed"]
+    verdict: Verdict | None = None
+    error: str | None = None
+    cost: Cost | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Converted(NamedTuple):
+    """A float file, the graph that it was made from with its ports, and what running it showed."""
+
+    graph: Model
+    inputs: Inputs
+    outputs: list[Port]
+    baseline: Baseline
+    finding: Finding
+
+
+def export(
+    verifier: Verifier,
+    output: Model,
+    claims: list[Claim],
+    target: Target,
+    path: Path,
+    compressed: Narrow | None = None,
+) -> Exported:
+    """Write the target's file of an output. `compressed` is how `compress` stores weights."""
+    try:
+        return _Export(verifier, output, claims, target, path).made(compressed)
+    except DifferenceError as error:
+        return _rejected(target, Verdict("different", str(error)))
+    except UnverifiedError as error:
+        return _rejected(target, Verdict("unverified", str(error)))
+    except ModelError as error:
+        return Exported("failed", error=str(error))
+
+
+def _rejected(target: Target, verdict: Verdict) -> Exported:
+    is_wrong = verdict.kind == "different"
+    cause = f"{target.title} gives other results" if is_wrong else "the export cannot be verified"
+    return Exported("rejected", verdict, f"{cause}: {verdict.detail}")
+
+
+class _Export:
+    def __init__(
+        self, verifier: Verifier, output: Model, claims: list[Claim], target: Target, path: Path
+    ) -> None:
+        self.target, self.path, self.limits = target, path, verifier.baselines.limits
+        self.budget = verifier.options.budget
+        (index,) = graphs_kept(replace(output, files={}), "graphdef")
+        side, claim = Side(output, output.graphs[index]), claims[index]
+        self.output, claim = with_bare_svdf(side, claim) if target.has_svdf else (side, claim)
+        # A plug-in's lossy step is in the graph that is converted.
+        self.float_budget = self.budget if claim.intent.is_lossy else None
+        check = self.check = FileCheck(verifier, self.output, claim, target.signature)
+        keys = dict(check.outputs)
+        apart = target.named_apart([*check.inputs.values()], [*keys.values()])
+        check.outputs = dict(zip(keys, apart, strict=True))
+        self.renamed = [port for key, port in check.outputs.items() if port != keys[key]]
+
+    def made(self, compressed: Narrow | None) -> Exported:
+        """The conversion is held to the tolerance before any precision is given up."""
+        stated = self.check.with_shapes(self.target.shapes)
+        weights = self.target.weights or compressed
+        if weights not in (None, "float32"):
+            self.check.baseline(stated, self.budget)  # Without samples, the work would be wasted.
+        file = self._converted(stated)
+        finding, runner = file.finding, self._runner(file.inputs)
+        if finding.wrong:
+            finding.difference = f"{self._culprit(file)} {finding.difference}"
+        elif weights and weights != "float32" and not (finding.difference or finding.doubt):
+            self._write(file.graph, file.inputs, file.outputs, file.baseline, self.path, weights)
+            baseline = self.check.baseline(file.inputs, self.budget)
+            finding = self.check.judge(runner, baseline, self.budget)
+        fixed = [port for key, port in file.inputs.items() if port.dims != stated[key].dims]
+        notes = [
+            f"The input {each.name!r} has the shape {list(each.dims or ())}." for each in fixed
+        ]
+        notes += (*self.check.notes(file.baseline, file.inputs), *self._notes())
+        verdict = verdict_on([finding], self.budget, notes)
+        if verdict.kind in ("different", "unverified"):
+            return _rejected(self.target, verdict)
+        warnings = [
+            f"The {self.target.name} export takes {each.name!r} only in the shape "
+            f"{list(each.dims or ())}, because it failed with the shape left open. Choose another "
+            "in its `shapes`."
+            for each in fixed
+        ]
+        return Exported("verified", verdict, None, file.baseline.cost(runner), warnings)
+
+    def _converted(self, stated: Inputs) -> _Converted:
+        """Shapes stay as open as the model has them, unless the file then fails to convert or run.
+
+        A wrong value is never tried again: a smaller shape could hide it, and would not mend it.
+        """
+        check = self.check
+        baseline = check.baseline(stated, self.float_budget)  # It finds any op that must not run.
+        model, starts, ends = frozen(self.output, [*stated.values()], [*check.outputs.values()])
+        failures: list[ModelError | UnverifiedError | DifferenceError] = []
+        # A converter may know a loop only as TensorFlow wrote it, before any folding.
+        for folds, inputs in product((True, False), check.shapes_to_try(stated, baseline)):
+            if not folds and isinstance(failures[-1], LackError):
+                break
+            named = zip(inputs.items(), starts, strict=True)
+            inputs = {name: port._replace(tensor=start.tensor) for (name, port), start in named}
+            try:
+                baseline = check.baseline(inputs, self.float_budget)
+                graph = shaped(model, list(inputs.values()), ends, folds)
+                self._write(graph, inputs, ends, baseline, self.path)
+                finding = check.judge(self._runner(inputs), baseline, self.float_budget)
+                if finding.difference or not finding.failure:
+                    return _Converted(graph, inputs, ends, baseline, finding)
+                raise DifferenceError(finding.failure)
+            except (ModelError, UnverifiedError, DifferenceError) as error:
+                is_telling = folds and not isinstance(error, UnverifiedError)
+                failures.insert(len(failures) if is_telling else 0, error)
+        raise failures[-1]
+
+    def _runner(self, inputs: Inputs) -> FileRunner:
+        return self.check.runner(self.target.runner, self.path, inputs)
+
+    def _write(
+        self,
+        graph: Model,
+        inputs: Inputs,
+        outputs: list[Port],
+        baseline: Baseline,
+        path: Path,
+        weights: Narrow | None = None,
+    ) -> None:
+        example = {port.tensor: baseline.usual_feeds[name] for name, port in inputs.items()}
+        bcq = bcq_data(self.output, len(outputs)) if self.target.carries_bcq else None
+        signature, ports = self.check.entry.signature, list(inputs.values())
+        with scratch_folder() as scratch:
+            plan = Prepared(scratch / "graph.pb", signature, ports, outputs, weights, bcq)
+            write_export(self.target, graph.copy(), plan, example, path, self.limits)
+
+    def _culprit(self, file: _Converted) -> str:
+        """Converts the graph again to return its inner values, and names the first wrong one."""
+        assert file.finding.wrong
+        (label, steps), side = file.finding.wrong, Side(file.graph, file.graph.graphs[0])
+        ports = list(file.inputs.values())
+        feeds = {port.tensor: steps[-1][name] for name, port in file.inputs.items()}
+
+        def converted(folder: Path, edges: list[Edge]) -> FileRunner:
+            taps = [Port(f"tap_{at}", f"{each.node}:0", True) for at, each in enumerate(edges)]
+            model, _, ends = frozen(side, ports, taps)
+            path = folder / self.path.name
+            self._write(shaped(model, ports, ends, False), file.inputs, ends, file.baseline, path)
+            labels = {str(edge): tap.name for edge, tap in zip(edges, taps, strict=True)}
+            return self.target.runner(path, {port.tensor: port.name for port in ports}, labels)
+
+        wrong = Edge.parse(file.outputs[list(self.check.outputs).index(label)].tensor)
+        with scratch_folder() as scratch:
+            return first_wrong_op(file.baseline, side, wrong, feeds, partial(converted, scratch))
+
+    def _notes(self) -> Iterator[str]:
+        for port in self.renamed:
+            yield f"An input has the same key as the output that is therefore called {port.name!r}."
+        if self.target.has_svdf and any(node.op == SVDF for node in self.output.graph.main):
+            yield "Its SVDF ops keep their state from one call to the next."
+        if self.target.has_svdf and (left := cells_left(self.output.graph)):
+            yield f"SVDF stays as plain ops in {listed(left)}, whose state the graph passes on."

@@ -1,0 +1,96 @@
+"""Holds a source against the Keras model that it came from, and against the live output."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from graphwright.errors import GraphwrightError, ModelError, UnverifiedError
+from graphwright.graph.interface import Claim, Intent, default_interface, entry_points
+from graphwright.graph.model import Model, Side
+from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.programs.assemble import assemble
+from graphwright.programs.draft import Draft
+from graphwright.programs.start import source_start
+from graphwright.runners.measure import Outcomes
+from graphwright.runtime.program import Feeds, Results
+from graphwright.verify.baseline import Baseline
+from graphwright.verify.check import Verifier
+from graphwright.verify.entries import Call, Link, pair_entries, tensors_by_key
+from graphwright.verify.judge import verdict_on, weigh
+from graphwright.verify.metrics import Figure
+from graphwright.verify.pair import make_pair
+from graphwright.verify.verdict import Verdict
+
+# Runs each trial's steps from a fresh state, by the signature's keys.
+KerasRun = Callable[[list[list[Feeds]]], list[list[Feeds]]]
+
+
+def against_keras(verifier: Verifier, run: KerasRun) -> Verdict:
+    """The verifier's source is the SavedModel that Keras exported."""
+    side = Side(verifier.source, verifier.source.graphs[0])
+    entry = pair_entries(side, side, Claim(0, default_interface(side.graph), Intent()))[0]
+    keys = {str(link.source): link.label for link in entry.inputs}
+
+    def results(baseline: Baseline) -> Iterator[Results]:
+        for trial in baseline.trials():
+            (found,) = run([[{keys[k]: v for k, v in step.items()} for step in trial.steps]])
+            yield {(key, at): value for at, each in enumerate(found) for key, value in each.items()}
+
+    try:
+        baseline = verifier.baselines.of(make_pair(side, side, entry, Intent(), verifier.options))
+        outcomes = Outcomes(results(baseline))
+    except (UnverifiedError, ModelError) as error:
+        return Verdict("unverified", f"It was not compared with the Keras model: {error}")
+    if outcomes.stop:
+        return Verdict("unverified", f"Running the Keras model {outcomes.stop}.")
+    tolerances = replace(baseline.standard.tolerances, sides=("the SavedModel", "Keras"))
+    finding = baseline.judge(outcomes, replace(baseline.standard, tolerances=tolerances))
+    return verdict_on([finding], None)
+
+
+def live_accuracy(verifier: Verifier, live: Model) -> dict[str, Figure]:
+    """By the source's outputs, on the source's samples. Raises ModelError if it cannot be run."""
+    assert verifier.runs and verifier.runs.sampled
+    call, baseline = verifier.runs.sampled[:2]
+    dataset = baseline.dataset
+    graph = next((g for g in live.graphs if g.tags == call.output.graph.tags), live.graphs[0])
+    side = Side(live, graph)
+    links = [link for link in call.entry.outputs if link.label in dataset.classes]
+    draft = Draft("live output", side, _counterparts(call, side, links, "outputs"))
+    given = [Link(name, Edge.parse(name), Edge.parse(name)) for name in baseline.usual_feeds]
+    declared = {link.source: link for link in call.entry.inputs}
+    links = [declared.get(link.source, link) for link in given]
+    edges = _counterparts(call, side, links, "inputs")
+    try:
+        for link in (link for link in links if link.label in edges):
+            draft.feeds[str(link.source)] = draft.cut(edges[link.label])
+        draft.close()
+        start = source_start(draft, baseline.evaluate).values
+        program = replace(assemble(draft), start=start, keeps_shapes=False)
+        outcomes = baseline.measure(program)
+        standard = replace(baseline.standard, outputs=list(draft.outputs))
+        samples = (trial for trial in baseline.trials() if trial.is_sample)
+        finding = weigh(samples, outcomes, standard, is_lone=False)
+    except GraphwrightError as error:
+        raise ModelError(str(error)) from None
+    found = {
+        label: each["accuracy"] for label, each in finding.figures.items() if "accuracy" in each
+    }
+    if problem := outcomes.stop or finding.failure or (not found and "it has other outputs"):
+        raise ModelError(str(problem).rstrip("."))
+    return found
+
+
+def _counterparts(call: Call, live: Side, links: list[Link], side: str) -> dict[str, Edge]:
+    """By key, by the tensor's name in the new output, or as the only one that there is."""
+    main, signatures = live.graph.main, entry_points(live.graph)
+    signature = signatures.get(call.entry.signature or "") or next(iter(signatures.values()), None)
+    if signature:
+        known = {key: at[0] for key, at in tensors_by_key(getattr(signature, side)).items()}
+    else:
+        known = {link.label: link.output for link in links if link.output.node in main}
+    if found := {link.label: known[link.label] for link in links if link.label in known}:
+        return found
+    fed = [node.name for node in main if node.op in PLACEHOLDER_OPS - {"PlaceholderWithDefault"}]
+    names = fed if side == "inputs" else default_interface(live.graph).outputs
+    others = list(known.values()) or list(map(Edge.parse, names))
+    return {links[0].label: others[0]} if len(links) == len(others) == 1 else {}
