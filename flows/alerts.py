@@ -5,9 +5,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from graphwright.audit.log import AuditLog
 from graphwright.config.pipeline import Alerts, Pipeline, load_alerts, load_pipeline
 from graphwright.errors import GraphwrightError
-from graphwright.flows.summary import Summary, cause_of
+from graphwright.flows.summary import Summary
 from graphwright.operations.alerts import Item, Messenger, marked_as_running, tell
 from graphwright.pipeline.planning.plan import Plan
 from graphwright.runtime.progress import say
@@ -40,7 +41,8 @@ def alert_of_run(
         if result.status == "published":
             healthy.add((result.repository or "", result.model))
         else:
-            troubles[Item(result.status, result.repository or "", result.model)] = cause_of(result)
+            troubles[Item(result.status, result.repository or "", result.model)] = result.cause
+    troubles |= _known_wrong(pipeline, [item for item in troubles if item.kind == "rejected"], warn)
     if others := [each for each in summary.errors if each.partition(": ")[0] not in plans]:
         troubles[Item("error")] = others[0]
 
@@ -50,6 +52,22 @@ def alert_of_run(
 
     subject, messenger = f"Run {summary.run_id}: {summary}", _messenger(pipeline.alerts, warn)
     tell(open_store(pipeline.audit), messenger, subject, troubles, has_ended, healthy)
+
+
+def _known_wrong(
+    pipeline: Pipeline, rejected: list[Item], warn: Callable[[str], None]
+) -> dict[Item, str]:
+    if not rejected:
+        return {}
+    from graphwright.audit.history import History, why_wrong
+
+    try:
+        history = History.recent(AuditLog(pipeline.audit), {item.model for item in rejected})
+    except GraphwrightError as error:
+        warn(f"cannot tell whether a live output is wrong: {error}")
+        return {}
+    found = {item: history.disproof(item.repository, item.model) for item in rejected}
+    return {item._replace(kind="wrong"): why_wrong(each) for item, each in found.items() if each}
 
 
 @contextmanager

@@ -6,15 +6,21 @@ from collections.abc import Sequence
 from prefect.artifacts import create_markdown_artifact
 
 from graphwright.audit.log import AuditLog
-from graphwright.audit.rows import label
+from graphwright.audit.rows import Result, label
+from graphwright.audit.scorecard import Score, as_table, scores
 from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.reporter import Reporter
-from graphwright.flows.summary import Summary, cause_of
+from graphwright.flows.summary import Summary
 from graphwright.printable import printable
 
 _MOST_ITEMS = 50
 _MOST_CHARACTERS = 500
+_MOST_SCORES = 150
+_SCORECARD_NOTE = (
+    "This run's first models, with the change from the output before in brackets. "
+    "`graphwright scorecard` shows all that are live."
+)
 
 Sections = dict[str, Sequence[Sequence[str | None]]]
 
@@ -23,20 +29,38 @@ def leave_summary(log: AuditLog, reporter: Reporter, trigger: str) -> None:
     """The models are published by now, so trouble here is only a warning."""
     summary = reporter.summary
     news: Sections = {}
+    published = [each for each in summary.results if each.status == "published"]
+    scorecard = [score for each in published[:_MOST_ITEMS] for score in scores(each, ())]
     # Comparing with earlier runs reads the whole results table: too much for each upload.
-    if summary.results and not summary.dry_run and trigger != "upload":
+    if summary.results and trigger != "upload":
         try:
-            news = _since_earlier_runs(log, summary)
+            if summary.dry_run:
+                scorecard = summary.scorecard = _scores_against_the_log(log, published)
+            else:
+                scorecard = _scores_against_the_log(log, published[:_MOST_ITEMS])
+                news = _since_earlier_runs(log, summary)
         except GraphwrightError as error:
             reporter.warn(f"cannot compare this run with earlier ones: {error}")
     try:
         create_markdown_artifact(
-            summary_markdown(summary, news),
+            summary_markdown(summary, scorecard, news),
             key=f"graphwright-{'dry-run' if summary.dry_run else trigger}",
             description=str(summary),
         )
     except Exception as error:
         reporter.warn(f"cannot leave the summary in Prefect: {describe(error)}")
+
+
+def _scores_against_the_log(log: AuditLog, results: list[Result]) -> list[Score]:
+    from graphwright.audit.history import History
+
+    if not results:
+        return []
+    history, rows = History.recent(log, {result.model for result in results}), list[Score]()
+    for result in results:
+        committed = history.committed(result.repository, result.model)
+        rows += scores(result, [each for each in committed if each.result_id != result.result_id])
+    return rows
 
 
 def _since_earlier_runs(log: AuditLog, summary: Summary) -> Sections:
@@ -52,15 +76,15 @@ def _since_earlier_runs(log: AuditLog, summary: Summary) -> Sections:
     return {title: [(each.label, each.detail) for each in rows] for title, rows in sections.items()}
 
 
-def summary_markdown(summary: Summary, news: Sections) -> str:
+def summary_markdown(summary: Summary, scorecard: list[Score], news: Sections) -> str:
     named = [(label(result.repository, result.model), result) for result in summary.results]
     sections: Sections = {
         "Errors": [(error,) for error in summary.errors],
         **news,
         "What would change": [(line,) for line in summary.preview_lines()],
         "Outputs that would change": [(name,) for name in summary.would_change],
-        "Failed": [(name, cause_of(each)) for name, each in named if each.status == "failed"],
-        "Rejected": [(name, cause_of(each)) for name, each in named if each.status == "rejected"],
+        "Failed": [(name, each.cause) for name, each in named if each.status == "failed"],
+        "Rejected": [(name, each.cause) for name, each in named if each.status == "rejected"],
         "Unverified": [
             (name, each.verification_detail)
             for name, each in named
@@ -73,6 +97,12 @@ def summary_markdown(summary: Summary, news: Sections) -> str:
         "Warnings": [(warning,) for warning in summary.warnings],
     }
     lines = [f"# {'Dry run' if summary.dry_run else 'Run'} `{summary.run_id}`", "", f"{summary}."]
+    if scorecard:
+        headings, rows = as_table(scorecard[:_MOST_SCORES])
+        # Only the first two cells hold users' text. In a table, even a code span ends at a bar.
+        rows = [[*(_code(c).replace("|", "\\|") for c in row[:2]), *row[2:]] for row in rows]
+        table = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
+        lines += ["", "## Scorecard", "", *table, "", _SCORECARD_NOTE]
     for title, items in sections.items():
         if items:
             lines += ["", f"## {title} ({len(items)})", ""]

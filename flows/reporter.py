@@ -14,7 +14,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 
 from graphwright.audit.rows import Result, label
-from graphwright.flows.summary import Summary, cause_of
+from graphwright.flows.summary import Summary
 from graphwright.pipeline.planning.plan import Plan
 from graphwright.pipeline.preview import Preview
 from graphwright.printable import printable
@@ -96,7 +96,7 @@ class Reporter:
             name = label(result.repository, result.model)
             count = f"[{self._done}/{self._total}]"
             if result.status != "published":
-                self.note(f"{count} {result.status} {name}: {cause_of(result)}", logging.ERROR)
+                self.note(f"{count} {result.status} {name}: {result.cause}", logging.ERROR)
                 return
             verb, live = "published", ""
             if isinstance(result, Preview):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphwright.audit.rows import Result, label
+from graphwright.audit.scorecard import Score
 from graphwright.pipeline.preview import Preview, group_changes
 
 _COUNTS = (
@@ -18,11 +19,6 @@ _COUNTS = (
 )
 
 
-def cause_of(result: Result) -> str:
-    """Why a model was not published, without its name in front."""
-    return (result.error or "").removeprefix(f"{result.model}: ")
-
-
 class Summary:
     """The outcome of one pass over a pipeline's repositories.
 
@@ -31,6 +27,7 @@ class Summary:
     counts what would be, and `would_change` names the outputs whose content would differ.
     `passed_over_files` says, for each file that looks like a model, why it was not taken for one.
     `still_failing` has the status of each model that was not tried, as it would end so again.
+    In a dry run, `scorecard` has the figures that would be live, with today's as `previous`.
     """
 
     # Not a dataclass, which Prefect would walk through row by row in search of futures.
@@ -43,6 +40,7 @@ class Summary:
         self.orphans: list[str] = []
         self.held_models: list[str] = []
         self.still_failing: dict[str, str] = {}
+        self.scorecard: list[Score] = []
         self.warnings: list[str] = []
         self.errors: list[str] = []
 
@@ -101,13 +99,16 @@ class Summary:
 
     def as_json(self) -> dict[str, Any]:
         """The document that `graphwright run --json` prints."""
+        preview = {
+            "would_change": self.would_change,
+            "changes": self.changes,
+            "scorecard": [score.as_json() for score in self.scorecard],
+        }
         return {
             "run_id": self.run_id,
             **{name: getattr(self, name) for name in _COUNTS},
             "results": [result.as_json() for result in self.results],
-            **(
-                {"would_change": self.would_change, "changes": self.changes} if self.dry_run else {}
-            ),
+            **(preview if self.dry_run else {}),
             "passed_over_files": self.passed_over_files,
             "still_failing": self.still_failing,
             "warnings": self.warnings,

@@ -6,7 +6,7 @@ Call the readers inside `listing.retrying`, since a compaction may delete a file
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +17,14 @@ from graphwright.audit.listing import Partition, commits_without_rows, list_tabl
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import decode_in_batches, results_table
 from graphwright.audit.rows import Result, label, storable
+from graphwright.audit.scorecard import Score, scores, weakest_verdict
 from graphwright.graph.change import Change
 from graphwright.storage.store import Store, in_parallel
+
+State = Literal["failed", "rejected", "orphaned", "pending", "held", "passed_over", "up_to_date"]
+
+# What needs attention comes first.
+STATES: tuple[State, ...] = get_args(State)
 
 _MODEL = ["repository", "model"]
 _BY_CLOCK = [("finished_at", "ascending"), ("result_id", "ascending")]
@@ -38,19 +44,17 @@ def read_written_results(log: AuditLog) -> pa.Table:
     return _distinct([*_written(log.store, list_table(log.store, "results")), results_table([])])
 
 
-def _read_recent_results(log: AuditLog, models: Collection[str] | None) -> pa.Table:
-    """Only what tells each model's state, so that memory does not grow with the log's age."""
-    held: list[pa.Table] = []
-    for batch in _batches(log, models):
-        held.append(batch)
-        if sum(map(len, held)) > 2 * len(held[0]):
-            held = [_recent(_distinct(held))]
-    return _distinct(held)
-
-
 def _recent(results: pa.Table) -> pa.Table:
-    attempts = results.sort_by(_BY_CLOCK)
-    return _distinct([last_of_each(attempts), last_of_each(in_commit_order(results))])
+    attempts, committed = results.sort_by(_BY_CLOCK), in_commit_order(results)
+    disproofs = attempts.filter(pc.field("disproved_result_id").is_valid())
+    return _distinct(
+        [
+            last_of_each(attempts),
+            last_of_each(committed),
+            last_of_each(committed.filter(pc.field("status") == "published"), count=2),
+            last_of_each(disproofs, ["disproved_result_id"]),
+        ]
+    )
 
 
 def _batches(log: AuditLog, models: Collection[str] | None) -> Iterator[pa.Table]:
@@ -89,11 +93,17 @@ def in_commit_order(results: pa.Table) -> pa.Table:
     return committed.take(pc.sort_indices(order, [("generation", "ascending"), *_BY_CLOCK]))
 
 
-def last_of_each(results: pa.Table, columns: list[str] = _MODEL) -> pa.Table:
-    """The last row for each model, or for each value of these columns, in their order."""
-    values = zip(*(results[name].to_pylist() for name in columns), strict=True)
-    last = {value: row for row, value in enumerate(values)}
-    return results.take(pa.array(sorted(last.values()), pa.int64()))
+def last_of_each(results: pa.Table, columns: list[str] = _MODEL, count: int = 1) -> pa.Table:
+    """The last rows for each model, or for each value of these columns, in their order."""
+    rows = (row for each in _rows_by(results, columns).values() for row in each[-count:])
+    return results.take(pa.array(sorted(rows), pa.int64()))
+
+
+def _rows_by(results: pa.Table, columns: list[str]) -> dict[tuple[Any, ...], list[int]]:
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for row, key in enumerate(zip(*(results[name].to_pylist() for name in columns), strict=True)):
+        rows.setdefault(key, []).append(row)
+    return rows
 
 
 def live_results(results: pa.Table) -> pa.Table:
@@ -102,26 +112,37 @@ def live_results(results: pa.Table) -> pa.Table:
 
 
 class History:
-    """One moment of the log's results, model by model.
+    """One moment of the log's results, model by model: by default all, or else `results`."""
 
-    With `recent`, it holds just enough for `latest` and `current`. `models` is as in
-    `read_results`.
-    """
-
-    def __init__(
-        self, log: AuditLog, models: Collection[str] | None = None, *, recent: bool = False
-    ):
+    def __init__(self, log: AuditLog, results: pa.Table | None = None):
         self._log = log
-        read = _read_recent_results if recent else read_results
-        self.table = retrying(log.store, lambda: read(log, models)).sort_by(_BY_CLOCK)
-        self._rows = _rows_by_model(self.table)
+        if results is None:
+            results = retrying(log.store, lambda: read_results(log))
+        self.table = results.sort_by(_BY_CLOCK)
+        self._rows = _rows_by(self.table, _MODEL)
         order = self.table.select([*_MODEL, "status", "commit", "finished_at", "result_id"])
         committed = in_commit_order(order.append_column("row", pa.arange(0, len(order))))
         rows = committed["row"].to_pylist()
         self._committed = {
             name: [rows[place] for place in places]
-            for name, places in _rows_by_model(committed).items()
+            for name, places in _rows_by(committed, _MODEL).items()
         }
+        self._disproofs = _rows_by(self.table, ["disproved_result_id"])
+
+    @classmethod
+    def recent(cls, log: AuditLog, models: Collection[str] | None = None) -> Self:
+        """Just enough for each model's state and scores, so memory does not grow with the log's
+        age. `models` is as in `read_results`."""
+
+        def read() -> pa.Table:
+            held: list[pa.Table] = []
+            for batch in _batches(log, models):
+                held.append(batch)
+                if sum(map(len, held)) > 2 * len(held[0]):
+                    held = [_recent(_distinct(held))]
+            return _recent(_distinct(held))
+
+        return cls(log, retrying(log.store, read))
 
     def models(self, repository: str) -> list[str]:
         return sorted(model for owner, model in self._rows if owner == repository)
@@ -130,14 +151,37 @@ class History:
         """The last attempt, whatever came of it."""
         return next(self._newest_first(self._rows.get((repository, model), [])), None)
 
-    def committed(self, repository: str, model: str) -> Iterator[Result]:
+    def committed(self, repository: str | None, model: str) -> Iterator[Result]:
         """What has been published and withdrawn, newest first."""
         return self._newest_first(self._committed.get((repository, model), []))
 
-    def current(self, repository: str, model: str) -> Result | None:
+    def current(self, repository: str | None, model: str) -> Result | None:
         """The result whose output is in use."""
         newest = next(self.committed(repository, model), None)
         return newest if newest and newest.status == "published" else None
+
+    def disproof(self, repository: str | None, model: str) -> Result | None:
+        """The last rejection that showed the output in use to be wrong."""
+        if (live := self.current(repository, model)) is None:
+            return None
+        return next(self._newest_first(self._disproofs.get((live.original_id,), [])), None)
+
+    def state(self, repository: str, model: str, state: State, reason: str | None) -> "ModelState":
+        """A state that the planner has found, with what the log says of the output in use."""
+        if (live := self.current(repository, model)) is None:
+            return ModelState(repository, model, state, reason)
+        if disproof := self.disproof(repository, model):
+            reason = why_wrong(disproof, reason)
+        output = weakest_verdict(live), live.finished_at, live.result_id, disproof is not None
+        return ModelState(repository, model, state, reason, *output)
+
+    def scores(self, repository: str | None, model: str) -> list[Score]:
+        """The model's rows of the scorecard, which are none if it has no output in use."""
+        results = self.committed(repository, model)
+        if (newest := next(results, None)) is None or newest.status != "published":
+            return []
+        disproof = self.disproof(repository, model)
+        return list(scores(newest, results, (disproof and disproof.disproved) or ()))
 
     def changes(self, results: list[Result]) -> Iterator[tuple[str, list[Change]]]:
         """Each result's id and its changes, a few results at a time."""
@@ -149,22 +193,12 @@ class History:
         return (Result.from_row(self.table.slice(row, 1).to_pylist()[0]) for row in reversed(rows))
 
 
-def _rows_by_model(results: pa.Table) -> dict[tuple[str, str], list[int]]:
-    rows: dict[tuple[str, str], list[int]] = {}
-    for row, name in enumerate(zip(*(results[each].to_pylist() for each in _MODEL), strict=True)):
-        rows.setdefault(name, []).append(row)
-    return rows
-
-
-State = Literal["failed", "rejected", "orphaned", "pending", "held", "passed_over", "up_to_date"]
-
-# What needs attention comes first.
-STATES: tuple[State, ...] = get_args(State)
-
-
 @dataclass(frozen=True, slots=True)
 class ModelState:
-    """The fields after `reason` describe the output in use, and are None if there is none."""
+    """The fields after `reason` describe the output in use, if there is one.
+
+    `verification` is the weakest verdict among that output and its exports.
+    """
 
     repository: str
     model: str
@@ -173,14 +207,18 @@ class ModelState:
     verification: str | None = None
     published_at: datetime | None = None
     result_id: str | None = None
-
-    @classmethod
-    def of(
-        cls, repository: str, model: str, state: State, reason: str | None, current: Result | None
-    ) -> Self:
-        output = (current.verification, current.finished_at, current.result_id) if current else ()
-        return cls(repository, model, state, reason, *output)
+    known_wrong: bool = False
 
     @property
     def name(self) -> str:
         return label(self.repository, self.model)
+
+
+def why_wrong(disproof: Result, besides: str | None = None) -> str:
+    """A sentence for `status` and the alert. `besides` is the reason for the model's state."""
+    artefacts = disproof.disproved or []
+    names = " and ".join(each if each == "output" else f"{each} export" for each in artefacts)
+    text = f"its live {names} {'is' if len(artefacts) == 1 else 'are'} known to be wrong"
+    return f"{text}: {disproof.cause}" + (
+        f"; {besides}" if besides not in (None, disproof.cause) else ""
+    )

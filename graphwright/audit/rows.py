@@ -135,6 +135,16 @@ class Result:
     # Not a column: the `warning` rows on the model as a whole, for the run that made them to show.
     warnings = tuple[str, ...]()
 
+    @property
+    def cause(self) -> str:
+        """Why the model was not published, without its name in front."""
+        return (self.error or "").removeprefix(f"{self.model}: ")
+
+    @property
+    def original_id(self) -> str:
+        """The result that made this output, which a rollback only repeats."""
+        return self.restored_result_id or self.result_id
+
     def as_row(self) -> dict[str, Any]:
         """The values as Parquet holds them."""
         return _as_stored(vars(self), RESULTS)

@@ -19,6 +19,7 @@ _COMMANDS = (
     "run",
     "serve",
     "status",
+    "scorecard",
     "rollback",
     "withdraw",
     "rewrite",

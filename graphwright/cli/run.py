@@ -2,8 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from graphwright.flows.summary import Summary
+
+_MOST_SCORES = 30
 
 
 @click.command()
@@ -29,7 +35,21 @@ def run(pipeline: Path, only: str | None, force: bool, dry_run: bool, as_json: b
     if as_json:
         print_json(summary.as_json())
     else:
+        if summary.dry_run:
+            _print_figures(summary)
         for line in summary.preview_lines():
             print_line(line)
         print_line(f"Run {summary.run_id}: {summary}")
     sys.exit(0 if summary.ok else 1)
+
+
+def _print_figures(summary: "Summary") -> None:
+    from graphwright.audit.scorecard import as_table
+    from graphwright.cli.terminal import print_line, print_table
+
+    if rows := summary.scorecard:
+        title = "The figures that would be live, with the change from today's"
+        print_table(*as_table(rows[:_MOST_SCORES]), title=title)
+        if len(rows) > _MOST_SCORES:
+            print_line(f"and {len(rows) - _MOST_SCORES:,} more rows, which --json gives")
+        print_line()

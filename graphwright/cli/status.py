@@ -13,7 +13,8 @@ def status(pipeline: Path, only: str | None, as_json: bool) -> None:
     """Show the state of every model, with what needs attention first.
 
     It reads listings and the audit log, and changes nothing. The states are failed, rejected,
-    orphaned, pending, held, passed_over and up_to_date.
+    orphaned, pending, held, passed_over and up_to_date. The verdict is the weakest among the live
+    output and its exports.
 
     \b
     Example:
@@ -32,7 +33,10 @@ def status(pipeline: Path, only: str | None, as_json: bool) -> None:
         print_rows([each.name for each in fields(ModelState)], map(astuple, states), "json")
         return
     if states:
-        rows = ((s.name, s.state, s.verification, s.published_at, s.reason) for s in states)
+        rows = []
+        for each in states:
+            verdict = "known wrong" if each.known_wrong else each.verification
+            rows.append((each.name, each.state, verdict, each.published_at, each.reason))
         print_table(("model", "state", "verdict", "published (UTC)", "why"), rows)
     counts = Counter(each.state.replace("_", " ") for each in states)
     print_line(

@@ -27,6 +27,7 @@ from graphwright.storage.heartbeat import heartbeat
 from graphwright.storage.store import Store, in_parallel
 
 _HEADINGS = {
+    "wrong": "Live, and known to be wrong",
     "crashed": "Crashed",
     "error": "Errors",
     "failed": "Failed",
@@ -35,7 +36,7 @@ _HEADINGS = {
     "recovered": "Recovered",
 }
 _MOST_NAMED = 10
-_MOST_CHARACTERS = 300
+_MOST_CHARACTERS = 500
 _RUNS = "alerts/%runs/"
 _BEAT_SECONDS = 60
 _SILENCE_SECONDS = 300

@@ -1,11 +1,13 @@
-"""The state of every model, from listings and the audit log. No model is read."""
+"""The state and the scores of every model, from listings and the audit log. No model is read."""
 
 from collections.abc import Iterator
 from functools import partial
 
-from graphwright.audit.history import STATES, History, ModelState, State
+from graphwright.audit.history import STATES, History, ModelState
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
+from graphwright.audit.scorecard import Score
+from graphwright.config.globs import Globs
 from graphwright.config.pipeline import Pipeline, Repository
 from graphwright.pipeline.planning.job import Job
 from graphwright.pipeline.planning.plan import plan_repository
@@ -13,9 +15,23 @@ from graphwright.pipeline.planning.plan import plan_repository
 
 def model_states(pipeline: Pipeline, only: str | None = None) -> list[ModelState]:
     """What needs attention comes first."""
-    history = History(AuditLog(pipeline.audit), recent=True)
+    history = History.recent(AuditLog(pipeline.audit))
     states = (s for each in pipeline.repositories for s in _states(pipeline, each, history, only))
-    return sorted(states, key=lambda each: (STATES.index(each.state), each.repository, each.model))
+    return sorted(
+        states, key=lambda s: (not s.known_wrong, STATES.index(s.state), s.repository, s.model)
+    )
+
+
+def live_scores(pipeline: Pipeline, only: str | None = None) -> list[Score]:
+    """The scorecard, from the log alone."""
+    chosen = Globs(["**" if only is None else only])
+    history = History.recent(AuditLog(pipeline.audit))
+    return [
+        score
+        for repository in sorted(each.name for each in pipeline.repositories)
+        for model in filter(chosen.match_model, history.models(repository))
+        for score in history.scores(repository, model)
+    ]
 
 
 def _states(
@@ -23,17 +39,11 @@ def _states(
 ) -> Iterator[ModelState]:
     plan = plan_repository(pipeline, repository, only=only, retry=True)
     latest = partial(history.latest, repository.name)
-
-    def state(model: str, state: State, reason: str | None = None) -> ModelState:
-        return ModelState.of(
-            repository.name, model, state, reason, history.current(repository.name, model)
-        )
-
+    state = partial(history.state, repository.name)
     for job in plan.jobs:
         last = latest(job.model)
         if last and last.status in ("failed", "rejected") and _is_about(last, job):
-            cause = (last.error or "").removeprefix(f"{job.model}: ")
-            yield state(job.model, "failed" if last.status == "failed" else "rejected", cause)
+            yield state(job.model, "failed" if last.status == "failed" else "rejected", last.cause)
         else:
             newest = next(history.committed(repository.name, job.model), None)
             yield state(job.model, "pending", _why_pending(job, newest, last))
@@ -44,7 +54,7 @@ def _states(
     for path, reason in plan.passed_over.items():
         yield state(path, "passed_over", reason)
     for model in plan.up_to_date:
-        yield state(model, "up_to_date")
+        yield state(model, "up_to_date", None)
 
 
 def _is_about(failure: Result, job: Job) -> bool:

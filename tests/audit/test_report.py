@@ -1,13 +1,14 @@
 """The report, as headless Chromium shows it."""
 
+import math
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from graphwright.audit.parquet import encode, results_table, to_table
-from graphwright.audit.rows import change_columns
-from support.audit import AWKWARD, audit, audit_json, change, record, sealed
+from graphwright.audit.rows import Candidate, change_columns
+from support.audit import AWKWARD, audit, audit_json, change, export, measured, record, sealed
 
 expect.set_options(timeout=30_000)
 
@@ -91,9 +92,10 @@ def drawn(page, side):
     return {box.locator("title").text_content(): box.get_attribute("class") for box in boxes}
 
 
-def test_it_leads_with_what_needs_attention_and_then_totals(report, fleet):
+def test_it_leads_with_the_scorecard_and_what_needs_attention(report, fleet):
     page = report(fleet)
-    assert lines(page, "h2")[:4] == [
+    assert lines(page, "h2")[0].startswith("Scorecard")
+    assert lines(page, "h2")[1:5] == [
         "Needs attention",
         "Verdicts",
         "Published models",
@@ -114,6 +116,66 @@ def test_it_leads_with_what_needs_attention_and_then_totals(report, fleet):
         "Bytes -25.0% before 8.0 KiB after 6.0 KiB",
     ]
     assert lines(page, "#rewrites .measure") == ["prune 3 freeze 2 verify 1"]
+
+
+def record_searched(log, name="npu"):
+    """Three outputs of one model, whose export shrinks and loses a little accuracy."""
+    setting = {"export": name, "weights": "int8", "activations": "int8", "io": "float32"}
+    tried = [
+        Candidate(**setting, position=position, chosen=position == 2, reason=reason, **figures)
+        for position, (reason, figures) in enumerate(
+            [
+                ("It is larger.", {"bytes": 900, "latency_ms": 4, "accuracy": 0.95}),
+                ("It misses the budget.", {"bytes": 250, "latency_ms": 1, "accuracy": 0.6}),
+                ("It is smallest.", {"bytes": 300, "latency_ms": 2, "accuracy": 0.93}),
+                (f"It does not convert: {name}", {"max_error": math.inf}),
+            ]
+        )
+    ]
+    for day, (size, accuracy) in enumerate([(800, 0.95), (400, 0.94), (300, 0.93)]):
+        figures = measured("source", 1000, accuracy=0.95) + measured("output", 900, accuracy=0.95)
+        figures += measured(name, size, accuracy=accuracy, latency_ms=size / 100, memory_mib=3)
+        columns = {"measurements": figures, "exports": [export(name, "approximate")]}
+        columns |= {"verification": "equivalent", "candidates": tried}
+        record(log, "shop.keras", [FROZEN], day=day, generation=day + 1, **columns)
+
+
+def points(plot):
+    """Where on the screen each point is, by what it says."""
+    found = {c.text_content(): c.bounding_box() for c in plot.locator("circle").all()}
+    return {text: (box["x"], box["y"]) for text, box in found.items()}
+
+
+def test_the_scorecard_opens_a_plot_of_each_figures_history(report, fleet):
+    record_searched(fleet)
+    page = report(fleet)
+    row = "npu approximate 500 labelled 300 (-25%) 3 (-25%) 3 93.0% (-1.0)"
+    assert row in lines(page, "#scorecard tr")
+    assert "speech/vad.pb" not in page.inner_text("#scorecard")
+    page.locator("#scorecard").get_by_text("speech/shop.keras").click()
+    expect(page.locator("#history .heading")).to_have_text(
+        ["bytes", "latency (ms)", "memory (MiB)", "accuracy"]
+    )
+    found = points(page.get_by_label("accuracy", exact=True))
+    (x0, y0), (x1, y1), (x2, y2) = (
+        found[f"npu, 2026-03-0{day} 02:30: {96 - day}.0%"] for day in (1, 2, 3)
+    )
+    assert x0 < x1 < x2 and y0 < y1 < y2
+    assert found["source, 2026-03-03 02:30: 95.0%"] == pytest.approx((x2, y0))
+    earlier = report(fleet, "--run", "run-1").inner_text("#scorecard")
+    assert "400 (-50%)" in earlier
+
+
+def test_a_search_is_plotted_with_its_choice_marked(report, log):
+    record_searched(log, name=AWKWARD[1])
+    page = report(log)
+    for cost in ("bytes", "latency (ms)"):
+        plot = page.get_by_label(f"accuracy against {cost}")
+        larger, missed, chosen = points(plot).values()
+        assert missed[0] < chosen[0] < larger[0] and larger[1] < chosen[1] < missed[1]
+        assert plot.locator(".chosen title").text_content().endswith("It is smallest.")
+    assert lines(page, "#searches li")[3].endswith(f"It does not convert: {AWKWARD[1]}")
+    assert page.locator("img").count() == 0
 
 
 def test_a_concern_opens_its_model(report, fleet):

@@ -32,7 +32,7 @@ def test_a_bad_model_fails_alone_and_the_run_says_so_everywhere(fleet):
     logged = fleet.sql("SELECT run_id, result_id, trigger FROM results ORDER BY repository, model")
     assert logged == [(report["run_id"], row["result_id"], "manual") for row in report["results"]]
     lines = sorted(re.sub(r"^\[\d/3\] ", "", line) for line in done.stderr.splitlines())
-    assert lines == [
+    assert [line for line in lines if not line.startswith("... ")] == [
         "a: 2 to do, 0 up to date",
         "b: 1 to do, 0 up to date",
         f"failed a/{report['results'][0]['error']}",
@@ -78,6 +78,10 @@ def test_a_dry_run_tells_a_new_recipe_from_a_new_output(fleet):
     done = fleet.invoke("--dry-run")
     assert "would change a/large.pbtxt" in done.stderr
     assert "would not change a/small.pbtxt" in done.stderr
+    assert re.search(
+        r"^a/large.pbtxt +output +identical +static +\d+ \(-\d+%\)$", done.stdout, re.M
+    )
+    assert re.search(r"^a/small.pbtxt +output +identical +static +\d+$", done.stdout, re.M)
     assert done.stdout.endswith(
         ": 2 would be published (1 would change), 0 up to date, 0 failed, 0 rejected\n"
     )
@@ -104,7 +108,8 @@ def test_a_nightly_run_redoes_what_changed_reports_the_news_and_compacts(fleet):
         ("edited.pbtxt", "published"),
         ("mended.pbtxt", "published"),
     ]
-    sections = summary_of(str(state.state_details.flow_run_id)).split("## ")[1:]
+    scorecard, *sections = summary_of(str(state.state_details.flow_run_id)).split("## ")[1:]
+    assert re.search(r"^\| ` a/edited.pbtxt ` \| ` output ` \|.*\d+ \(-\d+%\) \|$", scorecard, re.M)
     assert {
         each.partition(" (")[0]: re.findall(r"^- ` a/(\w+)", each, re.M) for each in sections
     } == {

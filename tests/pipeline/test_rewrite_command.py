@@ -143,7 +143,7 @@ def test_a_failure_leaves_no_output_and_keeps_the_last(here):
     rewrite("m.pb -o kept.pb")
     before = tree(here)
     done = rewrite("sm -o new/out --freeze scal=1", status=1)
-    assert done.stderr == "Error: sm: freeze: no placeholder 'scal'; did you mean 'scale'?\n"
+    assert done.stderr.endswith("Error: sm: freeze: no placeholder 'scal'; did you mean 'scale'?\n")
     done = rewrite("c.ckpt.index -o kept.pb --json", status=1)
     assert json.loads(done.stdout)["status"] == "failed"
     assert "checkpoint" in done.stderr

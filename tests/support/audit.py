@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from click.testing import CliRunner
 
 from graphwright.audit.queries import query
-from graphwright.audit.rows import Result
+from graphwright.audit.rows import Measurement, Result
 from graphwright.cli import main
 from graphwright.graph.change import Change
 
@@ -35,14 +35,30 @@ def sealed(log, model, changes=(), *, day=0, **columns):
     return replace(result, changes_sha256=log.seal(result, changes))
 
 
-def record(log, model, changes=(), **columns):
+def record(log, model, changes=(), *, generation=1, **columns):
     """Write a result and its changes in the order that publishing does."""
     result = sealed(log, model, changes, **columns)
     log.write_changes(result, changes)
-    if result.status == "published":
-        result = log.commit(result, 1, uuid.uuid4().hex)
+    if result.status in ("published", "withdrawn"):
+        result = log.commit(result, generation, uuid.uuid4().hex)
     log.write_result(result)
     return result
+
+
+def measured(artefact, size, **figures):
+    """An artefact's rows of `measurements`, on 500 labelled samples."""
+    rows = [Measurement(artefact, "bytes", size, sample_count=500, evidence="labelled")]
+    for metric, value in figures.items():
+        more = {"low": value - 0.02, "high": value + 0.02} if metric == "accuracy" else {}
+        rows.append(
+            Measurement(artefact, metric, value, cpu=None if more else "Cortex-A76", **more)
+        )
+    return rows
+
+
+def export(name, verification, status="published"):
+    row = {"name": name, "target": "litert", "status": status, "verification": verification}
+    return row | {"files": [], "verification_detail": "It was run.", "converter_version": "1"}
 
 
 def answer(log, sql, parameters=None):

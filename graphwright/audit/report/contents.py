@@ -1,17 +1,22 @@
 """What the report says, taken from one moment of the log."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple, get_args
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.differences import differences
-from graphwright.audit.history import STATES, ModelState
+from graphwright.audit.history import STATES, History, ModelState, why_wrong
+from graphwright.audit.log import AuditLog
 from graphwright.audit.queries import Snapshot
 from graphwright.audit.rows import Result, label
+from graphwright.audit.scorecard import Score, as_table, figures_of, weakest_verdict
 from graphwright.errors import GraphwrightError
 from graphwright.graph.change import Action
 from graphwright.storage.locations import open_store
@@ -20,7 +25,10 @@ from graphwright.storage.store import in_parallel
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
 _VERDICTS = ("identical", "equivalent", "approximate", "unverified", "rejected", "failed")
-_CONCERNS = ("failed", "rejected", "stopped matching", "with warnings", "unverified")
+_CONCERNS = ("known wrong", "failed", "rejected", "stopped matching", "with warnings", "unverified")
+
+_PLOTTED = 30
+_FIGURES = ("bytes", "latency_ms", "memory_mib", "accuracy", "accuracy_low", "accuracy_high")
 
 _NEWEST = """
     FROM results QUALIFY row_number() OVER (
@@ -69,6 +77,7 @@ class ModelEntry:
     result: Result
     journal: Journal
     earlier: list[str] = field(default_factory=list)
+    plots: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -78,12 +87,11 @@ class ModelEntry:
     def verdict(self) -> str:
         if self.result.status != "published":
             return self.result.status
-        return self.result.verification or "unverified"
+        return weakest_verdict(self.result) or "unverified"
 
     @property
     def explanation(self) -> str:
-        text = self.result.error or self.result.verification_detail or ""
-        return text.removeprefix(f"{self.result.model}: ")
+        return self.result.cause or self.result.verification_detail or ""
 
 
 class Concern(NamedTuple):
@@ -94,11 +102,19 @@ class Concern(NamedTuple):
     why: str
 
 
+class Scorecard(NamedTuple):
+    """Each row has its model's place on the page, its figures, and its cells."""
+
+    headings: list[str]
+    rows: list[tuple[int, Score, list[str]]]
+
+
 @dataclass
 class Contents:
     """Totals are of published results. `attention` has the most serious kind first."""
 
     period: dict[str, Any]
+    scorecard: Scorecard
     models: list[ModelEntry]
     attention: dict[str, list[Concern]]
     states: Counter[str]
@@ -117,7 +133,7 @@ class Contents:
         return sum(getattr(result, column) or 0 for result in published)
 
 
-def gather(snapshot: Snapshot, states: list[ModelState] | None = None) -> Contents:
+def gather(log: AuditLog, snapshot: Snapshot, states: list[ModelState] | None = None) -> Contents:
     """`states` are the models' states now, where a pipeline file has told them."""
     newest = snapshot.table(_NEWEST)
     snapshot.view("newest", newest)
@@ -130,8 +146,17 @@ def gather(snapshot: Snapshot, states: list[ModelState] | None = None) -> Conten
     for row in snapshot.rows(_EARLIER):
         named[row["repository"], row["model"]].earlier.append(f"{row['attempts']} {row['status']}")
 
+    period = snapshot.rows(_PERIOD)[0]
+    # As it was then, so that a report of an old run does not show today's figures.
+    until = pa.scalar(period["last"], snapshot.history["finished_at"].type)
+    history = History(log, snapshot.history.filter(pc.field("finished_at") <= until))
+    for model in models.values():
+        model.plots = _plots(history, model.result)
+
     concerns: dict[str, list[tuple[ModelEntry, str]]] = {kind: [] for kind in _CONCERNS}
     for model in models.values():
+        if disproof := history.disproof(model.result.repository, model.result.model):
+            concerns["known wrong"].append((model, why_wrong(disproof)))
         if model.verdict in concerns:
             concerns[model.verdict].append((model, model.explanation))
     for difference in differences(snapshot, newest):
@@ -165,9 +190,45 @@ def gather(snapshot: Snapshot, states: list[ModelState] | None = None) -> Conten
     attention = {kind: found for kind, found in attention.items() if found}
     tally = Counter(each.state.replace("_", " ") for each in states or ())
     busiest_first = dict(sorted(by_rewrite.items(), key=lambda item: -item[1].total()))
-    return Contents(
-        snapshot.rows(_PERIOD)[0], list(models.values()), attention, tally, busiest_first
-    )
+    entries = list(models.values())
+    return Contents(period, _scorecard(history, entries), entries, attention, tally, busiest_first)
+
+
+def _scorecard(history: History, models: list[ModelEntry]) -> Scorecard:
+    rows = [
+        (model.number, score)
+        for model in models
+        for score in history.scores(model.result.repository, model.result.model)
+    ]
+    headings, cells = as_table([score for _, score in rows])
+    return Scorecard(headings, [(*row, each) for row, each in zip(rows, cells, strict=True)])
+
+
+def _plots(history: History, newest: Result) -> dict[str, Any]:
+    """The figures of the model's last outputs, oldest first, and what its last search tried."""
+    committed = history.committed(newest.repository, newest.model)
+    published = list(islice((each for each in committed if each.status == "published"), _PLOTTED))
+    outputs = [
+        {
+            "time": f"{result.finished_at:%Y-%m-%d %H:%M}",
+            "figures": {
+                artefact: _known({name: getattr(figures, name) for name in _FIGURES})
+                for artefact, figures in figures_of(result).items()
+            },
+        }
+        for result in reversed(published)
+    ]
+    tried = newest.candidates or (published[0].candidates if published else [])
+    return {"outputs": outputs, "candidates": [_known(vars(each)) for each in tried]}
+
+
+def _known(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, and a plot has no place for one."""
+    return {
+        name: value
+        for name, value in row.items()
+        if value is not None and not (isinstance(value, float) and not math.isfinite(value))
+    }
 
 
 def _has_lost_its_source(result: Result) -> bool:

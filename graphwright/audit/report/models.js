@@ -86,7 +86,7 @@ function searchChanges() {
     (leftOut ? `; ${count(leftOut)} are not in this page: see graphwright audit show` : "");
   byId("changes").replaceChildren();
   showMoreChanges();
-  document.querySelector("figure").hidden = !matches.length;
+  document.querySelector("#journal figure").hidden = !matches.length;
   if (matches.length) {
     const index = mostTelling(matches.slice(0, ROWS_AT_A_TIME));
     const row = byId("changes").rows[index];
@@ -118,6 +118,7 @@ function openModel() {
   const number = modelLinks.indexOf(link);
   makeCurrent(link);
   byId("facts").replaceChildren(byId(`facts-${number}`).content.cloneNode(true));
+  drawPlots(JSON.parse(byId(`plots-${number}`).textContent));
   journal = readJournal(number);
   byId("journal").hidden = !journal.total;
   byId("change-search").value = "";
@@ -134,7 +135,9 @@ byId("changes").onkeydown = (event) => {
   next?.focus();
   if (next) event.preventDefault();
 };
-byId("attention").onclick = (event) => event.target.hash && byId("explorer").scrollIntoView();
+for (const section of document.querySelectorAll("#scorecard, #attention")) {
+  section.onclick = (event) => event.target.hash && byId("explorer").scrollIntoView();
+}
 addEventListener("hashchange", openModel);
 searchModels();
 openModel();

@@ -23,8 +23,8 @@ def write_report(
     if states is not None:
         states = [each for each in states if scope.repository in (None, each.repository)]
         states = [each for each in states if not scope.is_chosen or scope.is_chosen(each.model)]
-    contents = ask(log, lambda snapshot: gather(snapshot, states), scope)
-    script = _asset("drawing.js") + _asset("models.js")
+    contents = ask(log, lambda snapshot: gather(log, snapshot, states), scope)
+    script = _asset("drawing.js") + _asset("plots.js") + _asset("models.js")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
