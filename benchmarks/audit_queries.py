@@ -1,6 +1,8 @@
 """Compaction, questions and the report over an audit log of 10 million changes."""
 
+import hashlib
 import random
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from benchmarks.measure import graphwright, measure
 from graphwright.audit import keys
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import encode, to_table
-from graphwright.audit.rows import Result, change_columns
+from graphwright.audit.rows import Measurement, Result, change_columns
 from graphwright.audit.schema import SHARED
 from graphwright.graph.change import Change
 
@@ -37,6 +39,42 @@ def run(scratch: Path) -> None:
         print(f"{name:<26}{measure(graphwright('audit', *arguments, '--log', log.location))}")
     print(f"log: {sum(entry.size for entry in log.store.list('changes/')) >> 20} MiB")
     print(f"report: {(scratch / 'report.html').stat().st_size >> 20} MiB")
+    status_of_uncompacted(scratch / "nights")
+
+
+def status_of_uncompacted(folder: Path) -> None:
+    """`status` of a fleet whose every model is published each night, and never compacted."""
+    log, pipeline = AuditLog(str(folder / "audit")), folder / "pipeline.yaml"
+    (folder / "raw").mkdir(parents=True)
+    pipeline.write_text(
+        "audit: audit\nrecipes: {main: {}}\n"
+        "repositories: [{name: fleet, source: raw, destination: ready, recipe: main}]"
+    )
+    figures = [
+        Measurement(artefact, metric, 1.0, sample_count=500, evidence="labelled")
+        for artefact in ("source", "output", "litert")
+        for metric in ("bytes", "accuracy", "latency_ms", "memory_mib")
+    ]
+    for day in range(30):
+        for number in range(MODELS):
+            result = replace(_result(day, number), measurements=figures, recipe="." * 1000)
+            log.write_result(log.commit(result, day + 1, "state"))
+        if day + 1 in (3, 30):
+            name = f"status, {MODELS * (day + 1):,} results"
+            print(f"{name:<26}{measure(graphwright('status', pipeline))}", flush=True)
+
+
+def _result(day: int, number: int) -> Result:
+    return Result(
+        run_id=f"run-{day}",
+        finished_at=datetime(2026, 3, 1, tzinfo=UTC) + timedelta(day, number),
+        repository="fleet",
+        model=f"model-{number}/1",
+        status="published",
+        verification="equivalent",
+        output_sha256=hashlib.sha256(f"{day} {number}".encode()).hexdigest(),
+        change_count=CHANGES,
+    )
 
 
 def _fill(log: AuditLog) -> None:
@@ -48,16 +86,7 @@ def _fill(log: AuditLog) -> None:
     for number in range(MODELS):
         nodes = pc.binary_join_element_wise(f"model-{number}", journal["node"], "/")
         for day in range(RUNS):
-            result = Result(
-                run_id=f"run-{day}",
-                finished_at=datetime(2026, 3, 1, tzinfo=UTC) + timedelta(day, number),
-                repository="fleet",
-                model=f"model-{number}/1",
-                status="published",
-                verification="equivalent",
-                output_sha256=randomness.randbytes(32).hex(),
-                change_count=CHANGES,
-            )
+            result = _result(day, number)
             own = {name: pa.repeat(getattr(result, name), CHANGES) for name in SHARED}
             own |= {"node": nodes}
             columns = [own.get(name, journal[name]) for name in journal.column_names]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         apply_recipe,
         load_model,
         query_audit,
+        read_scorecard,
         run_pipeline,
         serve_pipeline,
     )
@@ -30,6 +31,7 @@ __all__ = [
     "apply_recipe",
     "load_model",
     "query_audit",
+    "read_scorecard",
     "run_pipeline",
     "serve_pipeline",
 ]

@@ -16,6 +16,8 @@ from graphwright.errors import ConfigError, GraphwrightError, ModelError
 from graphwright.flows.pipeline import run_pipeline
 from graphwright.flows.serve import serve_pipeline
 from graphwright.formats.read import read_model
+from graphwright.config.pipeline import load_pipeline
+from graphwright.operations.status import live_scores
 from graphwright.pipeline.one_model import rewrite_model
 from graphwright.pipeline.opening import fetch_graph
 from graphwright.storage.locations import absolute
@@ -30,6 +32,7 @@ __all__ = [
     "apply_recipe",
     "load_model",
     "query_audit",
+    "read_scorecard",
     "run_pipeline",
     "serve_pipeline",
 ]
@@ -91,5 +94,10 @@ def apply_recipe(
 def query_audit(
     log: Location, sql: str, parameters: Sequence[Any] | Mapping[str, Any] | None = None
 ) -> pa.Table:
-    """Run DuckDB's SQL over `results`, `changes` and `current`, with `?` or `$name` parameters."""
+    """Run DuckDB's SQL over the log's tables, with `?` or `$name` parameters."""
     return query(AuditLog(absolute(os.fspath(log))), sql, parameters)
+
+
+def read_scorecard(path: Location, *, only: str | None = None) -> list[dict[str, Any]]:
+    """What `graphwright scorecard --json` prints for a pipeline file."""
+    return [score.as_json() for score in live_scores(load_pipeline(path), only)]

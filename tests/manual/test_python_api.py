@@ -19,6 +19,7 @@ CALLS = {
     "load_model": "(location)",
     "apply_recipe": "(model, recipe, *, output, audit=None)",
     "query_audit": "(log, sql, parameters=None)",
+    "read_scorecard": "(path, *, only=None)",
     "run_pipeline": "(path, *, only=None, force=False, dry_run=False)",
     "serve_pipeline": "(path)",
 }
@@ -55,6 +56,7 @@ def test_running_a_pipeline(folder, prefect_server):
     exec(PIPELINE, names := {})
     summary = names["summary"]
     assert [each.model for each in summary.results] == ["kws/1"]
+    assert names["sizes"]["output"] == summary.results[0].bytes_after
     assert all(hasattr(summary, key) for key in summary.as_json())
 
 
