@@ -13,7 +13,7 @@ from graphwright.graph.model import Model
 from graphwright.graph.variables import VARIABLE_OPS
 from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.prune import Prune
 from support.shared import CORPUS
 
 

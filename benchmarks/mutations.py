@@ -22,7 +22,7 @@ from graphwright.graph.node import Node
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.walks import upstream
 from graphwright.passes.sequence import apply_rewrites
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 
 # A change counts if it moves an output by this much of the output's largest element.
 VISIBLE = 1e-3

@@ -8,10 +8,9 @@ from graphwright.graph.dtypes import DTYPES, DType
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
-from graphwright.passes.matcher import Found
+from graphwright.passes.matcher import Constant, Found, Input, Term, either, op
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.rules import Rule
-from graphwright.passes.terms import Constant, Input, Term, either, op
 from graphwright.rewrites.cluster.fusion import Refusal
 from graphwright.rewrites.cluster.pattern import Match, Pattern
 

@@ -3,8 +3,9 @@
 from graphwright.analysis.ops import (
     writes_variable,
 )
+from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
-from graphwright.graph.interface import default_interface
+from graphwright.graph.interface import Interface, default_interface
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Node
 from graphwright.graph.traits import Trait
@@ -13,6 +14,7 @@ from graphwright.graph.walks import topological, upstream
 _WEIGHTED = Trait.LAYER | Trait.GATHER
 _SOURCES = Trait.REQUIRED_INPUT | Trait.DEQUEUE
 _BOOKKEEPING = Trait.SAVE | Trait.TEST_INITIALISED | Trait.MEASURE
+_MAX_CANDIDATES = 8
 
 
 def likely_outputs(graph: Graph) -> list[str]:
@@ -99,3 +101,18 @@ def _reached(body: Body, ordered: dict[str, Node], starts: set[str]) -> dict[str
         if name in starts or any(edge.node in found for edge in body.data(node)):
             found[name] = node
     return found
+
+
+def _is_optimiser(node: Node) -> bool:
+    return "Apply" in node.op and writes_variable(node.op)
+
+
+def require_outputs(graph: Graph, interface: Interface) -> None:
+    if not interface.implied:
+        return
+    if graph.saver or any(node.op in Trait.SAVE or _is_optimiser(node) for node in graph.main):
+        candidates = ", ".join(map(repr, likely_outputs(graph)[:_MAX_CANDIDATES]))
+        raise ModelError(
+            "this graph has a saver or an optimiser and no signature, so the recipe needs `outputs`"
+            + (f"; candidates are {candidates}" if candidates else "")
+        )

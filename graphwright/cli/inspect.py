@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from graphwright.inspection.contents import GraphSummary, TensorSummary
-    from graphwright.inspection.inspection import Inspection
+    from graphwright.inspection.inspection import GraphSummary, Inspection, TensorSummary
 
 _MAX_ROWS = 20
 
@@ -113,7 +112,7 @@ def _print_make_up(graph: "GraphSummary") -> None:
 
 
 def _cells(value: "TensorSummary") -> list[object]:
-    from graphwright.rewrites.freeze.values import shape_text
+    from graphwright.rewrites.given_values import shape_text
 
     return [value.name, value.op, value.dtype, shape_text(value.shape)]
 

@@ -50,7 +50,7 @@ def rewrite(
     from graphwright.cli.terminal import print_json, print_line
     from graphwright.config.recipe import Recipe, load_recipe
     from graphwright.pipeline.one_model import rewrite_model
-    from graphwright.rewrites.freeze.rewrite import Freeze
+    from graphwright.rewrites.freeze import Freeze
     from graphwright.runtime.progress import following_stages, showing_stages
 
     chosen = load_recipe(recipe) if recipe else Recipe()

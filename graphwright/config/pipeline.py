@@ -43,7 +43,7 @@ from graphwright.config.settings import (
     load_settings,
 )
 from graphwright.errors import ConfigError, did_you_mean
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from graphwright.runtime.limits import usable_cores
 from graphwright.storage.locations import contains
 from graphwright.storage.store import is_safe_key

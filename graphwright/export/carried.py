@@ -3,16 +3,15 @@
 from dataclasses import replace
 
 from graphwright.export.target import BcqData, ConversionError, SvdfCell
-from graphwright.graph.bcq import METADATA_NODE
+from graphwright.graph.bcq import METADATA_NODE, SMALL_KINDS, dummies_of, find_bundles
 from graphwright.graph.dtypes import FLOAT32
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.walks import downstream
-from graphwright.rewrites.bcq.bundles import SMALL_KINDS, dummies_of, find_bundles
-from graphwright.rewrites.bcq.rewrite import OUTPUT_COUNT_AT
+from graphwright.rewrites.bcq import OUTPUT_COUNT_AT
 from graphwright.rewrites.cluster.fusion import IMPLEMENTS
-from graphwright.rewrites.cluster.svdf_function import SVDF
+from graphwright.rewrites.cluster.svdf import SVDF
 
 
 def with_bare_svdf(side: Side, claim: Claim) -> tuple[Side, Claim]:

@@ -19,7 +19,7 @@ from graphwright.graph.node import Edge
 from graphwright.passes.sweep import sweep_library, sweep_main
 from graphwright.programs.bare import spell_out_bare_ops
 from graphwright.programs.safety import unsafe_nodes
-from graphwright.rewrites.cluster.svdf_function import SVDF
+from graphwright.rewrites.cluster.svdf import SVDF
 from graphwright.runtime.program import Feeds
 from graphwright.verify.options import VerifyOptions
 

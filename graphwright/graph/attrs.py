@@ -24,10 +24,10 @@ def dims_of(shape: Message) -> Dims:
     return None if shape.unknown_rank else tuple(dim.size for dim in shape.dim)
 
 
-def agree(ours: tuple[int, ...], theirs: tuple[int, ...]) -> bool:
+def agree(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     """Whether one tensor could have both shapes."""
-    pairs = zip(ours, theirs, strict=False)
-    return len(ours) == len(theirs) and all(a == b or min(a, b) < 0 for a, b in pairs)
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(a == b or min(a, b) < 0 for a, b in pairs)
 
 
 def write_shape(shape: Message, dims: Dims) -> None:

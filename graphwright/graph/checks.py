@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import called, may_call
-from graphwright.graph.fault import Fault
-from graphwright.graph.model import Graph
+from graphwright.graph.model import Fault, Graph
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition
 from graphwright.graph.traits import Trait

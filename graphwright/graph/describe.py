@@ -69,19 +69,17 @@ def describe_nodes(before: Node | None, after: Node | None) -> Columns:
 
 def differing_fields(before: Node, after: Node) -> list[str]:
     """Such as `["op", "attr.value"]`."""
-    ours, theirs = before.message(), after.message()
-    fields = [
-        key for key in ("op", "input", "device") if getattr(ours, key) != getattr(theirs, key)
-    ]
-    for key in sorted({*ours.attr, *theirs.attr}):
+    old, new = before.message(), after.message()
+    fields = [key for key in ("op", "input", "device") if getattr(old, key) != getattr(new, key)]
+    for key in sorted({*old.attr, *new.attr}):
         if (
-            (key in ours.attr) != (key in theirs.attr)
-            or serialise(ours.attr[key]) != serialise(theirs.attr[key])
+            (key in old.attr) != (key in new.attr)
+            or serialise(old.attr[key]) != serialise(new.attr[key])
             or (key == "value" and not before.same_payload(after))
         ):
             fields.append(f"attr.{key}")
     others = ("experimental_debug_info", "experimental_type")
-    return fields + [key for key in others if getattr(ours, key) != getattr(theirs, key)]
+    return fields + [key for key in others if getattr(old, key) != getattr(new, key)]
 
 
 def describe_tensor(node: Node, with_values: bool) -> list[tuple[str, object]]:

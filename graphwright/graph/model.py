@@ -8,21 +8,30 @@ from typing import Literal, NamedTuple
 from graphwright.graph.attrs import Dims
 from graphwright.graph.blob import Blob
 from graphwright.graph.body import Body, Foreign
-from graphwright.graph.fault import Fault
 from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, message_class
 
 # The protobuf message that a graph file holds.
 MessageKind = Literal["graphdef", "metagraph", "saved_model"]
-
 # Starts the key of a side file that is named after the graph file, whatever that is called.
 OWN_NAME = "<name>"
 OUTPUT_ARRAYS = f"{OWN_NAME}.output_arrays.txt"
 GRAPH_PART = "graph_def"
 GRADIENTS_PART = "gradient"
-
 # A loader's function makes, fills or saves a table. A private one may go when it is in the way.
 Role = Literal["endpoint", "loader", "private"]
+
+
+class Fault(NamedTuple):
+    function: str | None
+    node: str | None
+    problem: str
+    fatal: bool = False
+
+    def __str__(self) -> str:
+        where = [f"node {self.node!r}"] if self.node is not None else []
+        where += [f"function {self.function!r}"] if self.function else []
+        return f"{' of '.join(where)} {self.problem}".lstrip()
 
 
 class OutsideCall(NamedTuple):

@@ -99,14 +99,14 @@ class Tensor:
             return self.stored.same_bytes(other.stored)
         # Past what either stores, both only repeat their last element.
         remaining = max(self._stored_count(), other._stored_count())
-        for ours, theirs in zip(self.blocks(), other.blocks(), strict=True):
+        for block, other_block in zip(self.blocks(), other.blocks(), strict=True):
             if remaining <= 0:
                 break
-            remaining -= len(ours)
+            remaining -= len(block)
             if self.dtype.kind == "string":
-                if ours.tolist() != theirs.tolist():
+                if block.tolist() != other_block.tolist():
                     return False
-            elif ours.tobytes() != theirs.tobytes():
+            elif block.tobytes() != other_block.tobytes():
                 return False
         return True
 

@@ -10,9 +10,10 @@ from ruamel.yaml import YAML
 
 from graphwright.analysis.facts import Facts
 from graphwright.analysis.ops import is_pure
-from graphwright.analysis.training_flags import FlagFinding
+from graphwright.analysis.training import FlagFinding
 from graphwright.errors import ModelError
 from graphwright.formats.read import MAX_GRAPH_BYTES
+from graphwright.graph.bcq import find_bundles
 from graphwright.graph.describe import value_json
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Intent, run_nodes
@@ -26,13 +27,12 @@ from graphwright.passes.convert import signatures_advice
 from graphwright.passes.library import Library
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sequence import step
-from graphwright.rewrites.bcq.bundles import find_bundles
-from graphwright.rewrites.bcq.rewrite import Bcq
+from graphwright.rewrites.bcq import Bcq
 from graphwright.rewrites.cluster.rewrite import Cluster
 from graphwright.rewrites.cluster.svdf_cell import spine
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze_variables.uses import obstacle, uses_of
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.prune import Prune
+from graphwright.rewrites.variable_handles import obstacle, uses_of
 
 _BCQ_NOTE = (
     "Current Samsung ONE needs bcq's mode metadata. Mode preserve is for consumers that find BCQ "

@@ -54,7 +54,7 @@ def collected_nodes(graph: Graph) -> Iterator[tuple[str, str]]:
             yield from ((key, name) for name in _named_by(key, kind, item))
 
 
-def settle_collections(editor: Editor) -> None:
+def drop_stale_items(editor: Editor) -> None:
     graph, main = editor.graph, editor.graph.main
     for key in graph.collections:
         part = graph.part(f"collection_def/{key}")

@@ -21,7 +21,7 @@ from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 
 
-def settle_companions(context: Context) -> None:
+def update_companions(context: Context) -> None:
     source = context.source
     served = next((at for at, graph in enumerate(source.graphs) if graph.tags == ["serve"]), 0)
     if context.source_index != served:

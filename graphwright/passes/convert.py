@@ -1,14 +1,16 @@
 """A recipe's `format`: moves a graph into another container, and refuses to lose its values."""
 
+from graphwright.analysis.ops import writes_variable
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.errors import ModelError
 from graphwright.formats import triton
 from graphwright.graph.attrs import write_shape
+from graphwright.graph.body import producer
 from graphwright.graph.calls import registered_gradients
-from graphwright.graph.interface import assets, init_ops
+from graphwright.graph.interface import MAIN_OP_COLLECTIONS, assets, init_ops
 from graphwright.graph.model import OUTPUT_ARRAYS, OWN_NAME, Graph, MessageKind, Model
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.ports import entry_points, tensor_names
+from graphwright.graph.ports import INIT_SIGNATURE, entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import (
@@ -18,11 +20,11 @@ from graphwright.graph.variables import (
 )
 from graphwright.graph.walks import upstream
 from graphwright.passes.collections import set_main_op
-from graphwright.passes.main_op import drop_idle_writes
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sweep import drop_custom_gradients
 
 _SERVE = "serve"
+_IDLE_WRITE = "It only writes a variable that the outputs never read."
 
 
 def container_for(format: str | None) -> MessageKind | None:
@@ -171,3 +173,29 @@ def _add_main_op(context: Context) -> None:
         node = Node.build(graph.main.unique_name("init_all_tables"), "NoOp", tables)
         editor.add(graph.main, node, reason)
         set_main_op(editor, node.name, reason)
+
+
+def drop_idle_writes(context: Context) -> None:
+    """Stop the main op from writing the variables that neither the outputs nor a table need."""
+    editor, graph, main = context.editor, context.graph, context.graph.main
+    groups, members = [], []
+    for name in (pending := init_ops(graph)):
+        if main[name].op != "NoOp":
+            members.append(name)
+        elif name not in groups:
+            groups.append(name)
+            pending += map(producer, main[name].inputs)
+    idle = {name for name in members if writes_variable(main[name].op) and main[name].inputs}
+    while True:
+        needed = upstream(main, [*context.interface.outputs, *(set(members) - idle)])
+        if not (wanted := {name for name in idle if producer(main[name].inputs[0]) in needed}):
+            break
+        idle -= wanted
+    for name in groups:
+        editor.set_inputs(
+            main, name, [e for e in main.edges(main[name]) if e.node not in idle], _IDLE_WRITE
+        )
+    if not idle.isdisjoint(init_ops(graph)):
+        editor.set_part(f"signature_def/{INIT_SIGNATURE}", None, _IDLE_WRITE)
+        for key in MAIN_OP_COLLECTIONS:
+            editor.set_part(f"collection_def/{key}", None, _IDLE_WRITE)

@@ -8,10 +8,11 @@
 """
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 
@@ -19,12 +20,117 @@ from graphwright.analysis.facts import Facts
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
-from graphwright.passes.terms import Constant, Either, Input, Literal, Op, Term, op
 
 _VERSIONS = {name: each for each in (Trait.BATCH_MATMUL, Trait.FUSED_BATCH_NORM) for name in each}
 # People write 1/sqrt(2) to five or six digits, and half precision keeps fewer.
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
 _TOLERANCE = 1e-5
+
+
+class Term:
+    """Stands for a tensor. `+`, `-`, `*`, `/` and `**` make more terms, from numbers too."""
+
+    def __add__(self, other: "Operand") -> "Term":
+        return op.AddV2(self, other)
+
+    def __radd__(self, other: "Operand") -> "Term":
+        return op.AddV2(other, self)
+
+    def __sub__(self, other: "Operand") -> "Term":
+        return op.Sub(self, other)
+
+    def __rsub__(self, other: "Operand") -> "Term":
+        return op.Sub(other, self)
+
+    def __mul__(self, other: "Operand") -> "Term":
+        return op.Mul(self, other)
+
+    def __rmul__(self, other: "Operand") -> "Term":
+        return op.Mul(other, self)
+
+    def __truediv__(self, other: "Operand") -> "Term":
+        return op.RealDiv(self, other)
+
+    def __rtruediv__(self, other: "Operand") -> "Term":
+        return op.RealDiv(other, self)
+
+    def __pow__(self, other: "Operand") -> "Term":
+        return op.Pow(self, other)
+
+    def __neg__(self) -> "Term":
+        return op.Neg(self)
+
+
+Operand = Term | float | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Term):
+    """Any tensor that `where` accepts. Each use of one name must be the same tensor."""
+
+    name: str
+    where: Callable[[Edge], bool] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Term):
+    """Any constant whose value `where` accepts. Each use of one name must have the same value."""
+
+    name: str
+    where: Callable[[Array], bool] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Term):
+    """In a pattern, a constant equal to this within rounding. In a replacement, a new Const."""
+
+    value: float | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Term):
+    """The first output of a node that has this op, these data inputs and at least these attrs."""
+
+    op: str
+    operands: tuple[Term, ...]
+    attrs: Mapping[str, object] = field(default_factory=dict)
+    name: str | None = None
+
+    def named(self, name: str) -> Self:
+        """So that `check` and `replacement` can ask for its node."""
+        return replace(self, name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Either(Term):
+    options: tuple[Term, ...]
+
+
+def either(*options: Operand) -> Term:
+    """The first of these that matches."""
+    return Either(tuple(map(_term, options)))
+
+
+def ops_in(term: Term) -> set[str]:
+    if isinstance(term, Op):
+        return {term.op}.union(*map(ops_in, term.operands))
+    return set[str]().union(*map(ops_in, term.options if isinstance(term, Either) else ()))
+
+
+def _term(operand: Operand) -> Term:
+    return operand if isinstance(operand, Term) else Literal(operand)
+
+
+class _Ops:
+    """`op.Mean(x, axes, keep_dims=True)` is a term, and likewise for the name of any op."""
+
+    def __getattr__(self, name: str) -> Callable[..., Op]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return lambda *operands, **attrs: Op(name, tuple(map(_term, operands)), attrs)
+
+
+op = _Ops()
 
 
 @dataclass(frozen=True)
@@ -152,12 +258,14 @@ def _match_input(term: Input, edge: Edge, found: Found) -> Iterator[Found]:
     elif edge == found[term.name]:
         yield found
     else:
-        ours, theirs = _chain(found.facts, edge), _chain(found.facts, found[term.name])
-        if common := next((each for each in ours if each in theirs), None):
+        this_use, first_use = _chain(found.facts, edge), _chain(found.facts, found[term.name])
+        if common := next((each for each in this_use if each in first_use), None):
             passed = [*found.aliases.items()] + [
-                (each, common) for chain in (ours, theirs) for each in chain[: chain.index(common)]
+                (each, common)
+                for chain in (this_use, first_use)
+                for each in chain[: chain.index(common)]
             ]
-            aliases = {old: common if new in theirs else new for old, new in passed}
+            aliases = {old: common if new in first_use else new for old, new in passed}
             yield replace(found, bound={**found.bound, term.name: common}, aliases=aliases)
 
 

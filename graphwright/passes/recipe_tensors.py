@@ -12,8 +12,7 @@ from graphwright.graph.model import Graph, Model
 from graphwright.graph.node import Edge
 from graphwright.graph.ports import Ports, entry_points, has_tensor
 from graphwright.graph.traits import Trait
-from graphwright.passes.inline import can_inline, inline
-from graphwright.passes.library import Library
+from graphwright.passes.library import Library, can_inline, inline
 
 # The calls that lead into a function, outermost first.
 _Calls = tuple[str, ...]

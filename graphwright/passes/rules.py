@@ -16,10 +16,18 @@ from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import op_definition, op_names
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.walks import topological
-from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
-from graphwright.passes.matcher import Found, matches, root_ops
-from graphwright.passes.terms import Constant, Input, Literal, Op, Term, ops_in
-from graphwright.passes.workspace import Workspace
+from graphwright.passes.matcher import (
+    Constant,
+    Found,
+    Input,
+    Literal,
+    Op,
+    Term,
+    matches,
+    ops_in,
+    root_ops,
+)
+from graphwright.passes.workspace import Shortcut, Workspace, take_shortcuts, waiting_for
 
 
 class Rule(BaseModel, ABC):

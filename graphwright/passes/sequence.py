@@ -10,16 +10,14 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Claim, Intent
 from graphwright.graph.model import Graph, Model
 from graphwright.passes import convert
+from graphwright.passes.checks import JournalGuard, new_faults
 from graphwright.passes.endpoints.rebuild import rebuild_object_graph
 from graphwright.passes.endpoints.routes import Routes
-from graphwright.passes.fingerprint import renew_fingerprint
-from graphwright.passes.journal_guard import JournalGuard
-from graphwright.passes.metadata import settle
 from graphwright.passes.plug_ins import blaming
 from graphwright.passes.recipe_tensors import open_call, resolve_interfaces
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.signatures import keep_signatures
-from graphwright.passes.structure_checks import new_faults
+from graphwright.passes.upkeep import keep_up, renew_fingerprint
 from graphwright.runtime.progress import stage
 
 _STEP_VERSION = "1"
@@ -130,7 +128,7 @@ def _is_back_where_it_began(model: Model, source: Model) -> bool:
 def step(
     context: Context, name: str, version: str = _STEP_VERSION, *, objects: bool = False
 ) -> Iterator[None]:
-    """Journal the edits under this name, then settle the rest of the model and check it.
+    """Journal the edits under this name, then update the rest of the model and check it.
 
     The object graph is left as it was until the step that has `objects`.
     """
@@ -140,7 +138,7 @@ def step(
         yield
         if not (editor.edited or objects):
             return
-        settle(context)
+        keep_up(context)
         fault = next(new_faults(context, objects=objects), None)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None

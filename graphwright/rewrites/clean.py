@@ -9,11 +9,10 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream, topological
-from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
 from graphwright.passes.library import Library
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sweep import sweep_library, uncalled_functions
-from graphwright.passes.workspace import Workspace
+from graphwright.passes.workspace import Shortcut, Workspace, take_shortcuts, waiting_for
 
 
 class Clean(Rewrite):

@@ -6,14 +6,14 @@ from graphwright.passes.rewrite import Rewrite
 
 _GROUP = "graphwright.rewrites"
 _BUILT_IN = {
-    "freeze": "graphwright.rewrites.freeze.rewrite:Freeze",
-    "prune": "graphwright.rewrites.prune.rewrite:Prune",
+    "freeze": "graphwright.rewrites.freeze:Freeze",
+    "prune": "graphwright.rewrites.prune:Prune",
     "clean": "graphwright.rewrites.clean:Clean",
-    "interface": "graphwright.rewrites.interface.rewrite:SetInterface",
-    "freeze_variables": "graphwright.rewrites.freeze_variables.rewrite:FreezeVariables",
+    "interface": "graphwright.rewrites.interface:SetInterface",
+    "freeze_variables": "graphwright.rewrites.freeze_variables:FreezeVariables",
     "cluster": "graphwright.rewrites.cluster.rewrite:Cluster",
     "fold": "graphwright.rewrites.fold.rewrite:Fold",
-    "bcq": "graphwright.rewrites.bcq.rewrite:Bcq",
+    "bcq": "graphwright.rewrites.bcq:Bcq",
     "const_import": "graphwright.rewrites.const_import:ConstImport",
     "compress": "graphwright.rewrites.compress:Compress",
 }

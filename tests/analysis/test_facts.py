@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.gates import Flow
+from graphwright.analysis.liveness import Gating
 from graphwright.formats.read import read_model
 from graphwright.graph.dtypes import FLOAT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge
 from graphwright.graph.tensor import Tensor
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.prune import Prune
 from support.generated import feeds, generated
 from support.graphs import const, files_of, graph, node, placeholder, rewritten, run, traced, v1
 
@@ -66,7 +66,7 @@ def test_values_shapes_dtypes_and_liveness_hold_on_every_run(functional):
     def check(choices):
         source = generated(choices, functional=functional)
         facts = facts_of(source)
-        body, flow = facts.body, Flow(facts.body)
+        body, flow = facts.body, Gating(facts.body)
         edges = [
             Edge(each.name, port)
             for each in body

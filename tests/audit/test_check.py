@@ -104,7 +104,7 @@ def append(path, data=b"\n"):
 
 
 def test_every_container_replays_without_its_rewrites(fleet, monkeypatch):
-    monkeypatch.delattr("graphwright.rewrites.freeze.rewrite.Freeze.apply")
+    monkeypatch.delattr("graphwright.rewrites.freeze.Freeze.apply")
     assert all(result.change_count > 1 for result in fleet.results.values())
     for _ in ("small files", "merged files"):
         rows = audit_json(fleet.log, "check")

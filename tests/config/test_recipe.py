@@ -8,7 +8,7 @@ import pytest
 
 from graphwright.config.recipe import load_recipe, parse_recipe
 from graphwright.errors import ConfigError
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 
 CLEAN = """\
 outputs: [prob]

@@ -12,7 +12,7 @@ from graphwright.graph.node import Node
 from graphwright.graph.tensor import Tensor
 from graphwright.rewrites.const_import import ConstImport
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.prune import Prune
 from support.graphs import const, files_of, graph, node, placeholder, rewritten
 
 SOURCE = files_of(

@@ -8,7 +8,7 @@ from google.protobuf import text_format
 
 from graphwright.cli import main
 from graphwright.rewrites.const_import import ConstImport
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from support import containers
 from support.graphs import const, files_of, graph, node, placeholder, rewritten, traced
 

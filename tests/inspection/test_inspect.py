@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from graphwright.cli import main
 from graphwright.config.recipe import load_recipe
-from graphwright.rewrites.bcq.rewrite import Bcq
+from graphwright.rewrites.bcq import Bcq
 from support.bcq import bundle, quantised
 from support.graphs import const, files_of, graph, node, placeholder, rewritten, traced, v1
 from support.shared import CASES, CORPUS, needs_shared

@@ -8,9 +8,9 @@ from graphwright.errors import ModelError
 from graphwright.formats.files import ModelFiles
 from graphwright.rewrites.const_import import ConstImport
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from support.graphs import files_of, graph, node, placeholder, rewritten, run, traced, v1
 from support.saved import call, save_checkpoint, save_v1, save_v2
 

@@ -13,9 +13,9 @@ from graphwright.errors import ModelError
 from graphwright.formats.files import hash_files
 from graphwright.formats.read import read_model
 from graphwright.inspection.inspection import inspect_model
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from support.graphs import files_of, rewritten, run
 from support.keras_models import (
     INFERENCE,

@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from graphwright.errors import ModelError
+from graphwright.passes.matcher import Constant, Input, either, op
 from graphwright.passes.rewrite import Rewrite
 from graphwright.passes.rules import Rule, apply_rule
-from graphwright.passes.terms import Constant, Input, either, op
 from graphwright.passes.workspace import Workspace
 from graphwright.rewrites.cluster.rewrite import Cluster
 from support.graphs import rewritten, run, traced, v1

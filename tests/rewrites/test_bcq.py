@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from graphwright.errors import ModelError
-from graphwright.rewrites.bcq.rewrite import Bcq
+from graphwright.rewrites.bcq import Bcq
 from support.bcq import bundle, quantised, two_dense_layers
 from support.graphs import const, graph, node, rewritten, run, traced, v1
 from support.shared import CASES, needs_shared

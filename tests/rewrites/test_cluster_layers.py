@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from graphwright.rewrites.cluster.rewrite import Cluster
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
+from graphwright.rewrites.freeze_variables import FreezeVariables
 from support.graphs import rewritten, run, traced, v1
 from support.verdicts import verdict_on
 

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from graphwright.rewrites.cluster.rewrite import Cluster
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.prune import Prune
 from support.graphs import const, graph, node, rewritten, run, traced, v1
 from support.shared import CASES, needs_shared
 from support.svdf import cell, fused_steps, one_cell, partitioned, weights, whole

@@ -6,7 +6,7 @@ from keras import layers
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
+from graphwright.rewrites.freeze_variables import FreezeVariables
 from support.graphs import rewritten, run, traced, v1
 
 RANDOM = np.random.default_rng(0)

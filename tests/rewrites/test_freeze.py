@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from graphwright.errors import ModelError
 from graphwright.graph.node import Edge
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from support.graphs import const, graph, node, placeholder, rewritten, run, v1
 
 

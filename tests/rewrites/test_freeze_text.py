@@ -10,9 +10,13 @@ from pydantic import ValidationError
 
 from graphwright.errors import ConfigError, ModelError
 from graphwright.graph.dtypes import DTYPES
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze.text import StatedPlaceholder, parse_list, parse_target
-from graphwright.rewrites.freeze.values import tensor_for
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.given_values import (
+    StatedPlaceholder,
+    parse_list,
+    parse_target,
+    tensor_for,
+)
 from support.graphs import graph, node, placeholder, rewritten, run
 
 T, F = True, False

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from graphwright.errors import ModelError
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from support.graphs import rewritten, run, traced, v1
 from support.saved import call, restore_and_run, save_checkpoint, save_v2
 

@@ -10,8 +10,8 @@ from graphwright.formats.read import read_model
 from graphwright.inspection.inspection import inspect_model
 from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.prune import Prune
 from support.awkward import conds, nested, rates
 from support.graphs import files_of, rewritten, run
 

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from graphwright import apply_recipe
 from graphwright.errors import ModelError
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.interface.rewrite import SetInterface
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.interface import SetInterface
 from support.graphs import files_of, rewritten, run, traced, v1
 from support.saved import call, save_v1, save_v2
 from support.warmup import WARMUP, predict, replay_warmup, warmup_file

@@ -14,7 +14,7 @@ from graphwright.config.recipe import load_recipe, parse_recipe
 from graphwright.errors import ModelError
 from graphwright.extend import Edge, Match, Pattern, Refusal
 from graphwright.rewrites.cluster.rewrite import Cluster
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from graphwright.rewrites.registry import rewrite_class
 from support.graphs import graph, node, placeholder, rewritten, run, traced
 from support.manual import ROOT, blocks

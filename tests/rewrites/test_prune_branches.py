@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from graphwright.errors import ModelError
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.prune import Prune
 from support.graphs import const, graph, node, placeholder, rewritten, run, traced, v1
 
 X = np.float32([-1, 2])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.prune import Prune
 from support.graphs import rewritten, run, traced, v1
 
 X = np.float32([[-1, 2, 3]])

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from graphwright.errors import ModelError
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.prune import Prune
 from support.graphs import const, graph, node, placeholder, rewritten, run, traced, v1
 from support.saved import call, restore_and_run, save_checkpoint, save_v1
 

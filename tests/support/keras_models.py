@@ -5,9 +5,9 @@ import numpy as np
 import tensorflow as tf
 
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze.rewrite import Freeze
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze import Freeze
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from support.graphs import v1
 
 INFERENCE = (Freeze(training="auto"), Prune(), FreezeVariables(), Fold())

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from graphwright.verify import regions
 from support.graphs import const, graph, node, placeholder, rewritten
 from support.verdicts import edited, verdict, verdict_on

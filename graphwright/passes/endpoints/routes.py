@@ -1,4 +1,4 @@
-"""Sorts an object graph's traces into those that repeat a signature, and those on their own."""
+"""Sorts an object graph's traces into those that repeat a signature, and those on given own."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -109,19 +109,21 @@ def _end_of(function: Body, captures: tuple[str | int, ...]) -> Forwarded:
     return chain[-1] if chain else Forwarded(function, given, list(range(len(function.results()))))
 
 
-def _repeat(route: Route, theirs: Forwarded, ours: Forwarded) -> Route | None:
-    """Our route, where we and the signature only pass the same values on to the same function."""
-    if theirs.function is not ours.function:
+def _repeat(route: Route, signature: Forwarded, trace: Forwarded) -> Route | None:
+    """The trace's route, where it and the signature pass the same values to the same function."""
+    if signature.function is not trace.function:
         return None
     positions: dict[int, int] = {}
-    for our, their in zip(ours.arguments, theirs.arguments, strict=True):
-        if (our if our.node else Edge("", positions.setdefault(our.port, their.port))) != their:
+    for taken, given in zip(trace.arguments, signature.arguments, strict=True):
+        if (
+            taken if taken.node else Edge("", positions.setdefault(taken.port, given.port))
+        ) != given:
             return None
-    outputs = dict(zip(theirs.ports, route.outputs, strict=False))
+    outputs = dict(zip(signature.ports, route.outputs, strict=False))
     every = list(range(len(route.inputs)))
     if not sorted(positions) == sorted(positions.values()) == every:
         return None
-    if not outputs.keys() >= set(ours.ports):
+    if not outputs.keys() >= set(trace.ports):
         return None
     inputs = [route.inputs[positions[at]] for at in every]
-    return Route(route.signature, inputs, [outputs[port] for port in ours.ports])
+    return Route(route.signature, inputs, [outputs[port] for port in trace.ports])

@@ -11,9 +11,8 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.traits import Trait
-from graphwright.rewrites.cluster.fusion import Fusion, Weight
+from graphwright.rewrites.cluster.fusion import Fusion, Site, Weight
 from graphwright.rewrites.cluster.resolver import Resolution
-from graphwright.rewrites.cluster.site import Site
 
 
 class Splice:

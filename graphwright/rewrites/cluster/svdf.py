@@ -1,27 +1,80 @@
-"""The pattern that fuses SVDF cells."""
+"""The pattern that fuses SVDF cells, and the fused op as a function that TensorFlow can run."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar
 
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
-from graphwright.graph.dtypes import Array
+from graphwright.graph.builder import Builder
+from graphwright.graph.dtypes import Array, DType
 from graphwright.graph.node import CONTROL, Edge, Node
+from graphwright.graph.outline import new_function, set_results
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
-from graphwright.rewrites.cluster.constants import Assembled, Constants
-from graphwright.rewrites.cluster.fusion import Fusion, Planner, Refusal, UnfitError, Weight
-from graphwright.rewrites.cluster.scope import scopes_of
-from graphwright.rewrites.cluster.site import Site
-from graphwright.rewrites.cluster.svdf_cell import Cell, common_scope, spine
-from graphwright.rewrites.cluster.svdf_function import SVDF, SvdfKind
+from graphwright.rewrites.cluster.fusion import (
+    Definition,
+    Fusion,
+    Planner,
+    Refusal,
+    Site,
+    UnfitError,
+    Weight,
+)
+from graphwright.rewrites.cluster.pattern import scopes_of
+from graphwright.rewrites.cluster.svdf_cell import Assembled, Cell, Constants, common_scope, spine
 
+SVDF = "Svdf"
 _FEATURE, _TIME, _BIAS = "SVDF_weights_feature", "SVDF_weights_time", "SVDF_bias"
 _WEIGHT_NAME = re.compile(rf"(?:(.*)/)?(?:{_FEATURE}|{_TIME}|{_BIAS})(?:/|$)")
+
+
+@dataclass(frozen=True)
+class SvdfKind:
+    """All that the function depends on. Cells of one kind share it."""
+
+    dtype: DType
+    units: int
+    rank: int
+    memory: int
+    activation: str
+    has_bias: bool
+    takes_state: bool
+    gives_state: bool
+
+    def attrs(self) -> dict[str, object]:
+        return {"Rank": self.rank, "ActivationFunction": self.activation}
+
+    def definition(self) -> Definition:
+        """(x [B,I], feature [F,I], time [F,M], bias [U], state) -> (y [B,U], next_state)"""
+        names = ["x", "feature", "time", *["bias"] * self.has_bias, *["state"] * self.takes_state]
+        function = new_function(dict.fromkeys(names, self.dtype))
+        add = Builder(function).named
+        filters, kept = self.units * self.rank, self.memory - 1
+        filtered = add("filtered", "MatMul", Edge("x"), Edge("feature"), transpose_b=True)
+        newest = add("newest", "ExpandDims", filtered, 2)
+        if self.takes_state:
+            past = add("past", "Reshape", Edge("state"), [-1, filters, kept])
+            memory = add("memory", "ConcatV2", past, newest, 2)
+        else:
+            memory = add("memory", "Pad", newest, [[0, 0], [0, 0], [kept, 0]])
+        weighted = add("weighted", "Mul", memory, Edge("time"))
+        by_filter = add("by_filter", "Sum", weighted, 2)
+        by_rank = add("by_rank", "Reshape", by_filter, [-1, self.units, self.rank])
+        y = add("by_unit", "Sum", by_rank, 2)
+        if self.has_bias:
+            y = add("biased", "BiasAdd", y, Edge("bias"))
+        if self.activation != "None":
+            y = add("activated", self.activation, y)
+        results = {"y": y}
+        if self.gives_state:
+            recent = add("recent", "Slice", memory, [0, 0, 1], [-1, -1, -1])
+            results["next_state"] = add("packed", "Reshape", recent, [-1, filters * kept])
+        set_results(function, results)
+        return Definition.of(SVDF, self.attrs(), function)
 
 
 class Svdf(Planner):
@@ -48,7 +101,7 @@ class Svdf(Planner):
                     explained.add(scope := common_scope(marks.members))
                     yield Refusal(scope or node.name, str(error))
         strays = _strays(body, cells, expected)
-        builder = _Builder(site, constants)
+        builder = _CellFuser(site, constants)
         for cell in cells:
             explained |= {cell.scope, *map(_weight_scope, cell.feature.origins)}
             try:
@@ -88,7 +141,7 @@ def _strays(body: Body, cells: list[Cell], expected: dict[str, str]) -> dict[str
     return strays
 
 
-class _Builder:
+class _CellFuser:
     def __init__(self, site: Site, constants: Constants) -> None:
         self._site, self._constants = site, constants
         self._definition = cache(SvdfKind.definition)

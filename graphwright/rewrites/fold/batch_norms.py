@@ -16,21 +16,17 @@ from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
-from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
-from graphwright.passes.matcher import matches
-from graphwright.passes.terms import Constant, Input, either, op
-from graphwright.passes.workspace import Workspace
-from graphwright.rewrites.fold.steps import (
+from graphwright.passes.matcher import Constant, Input, either, matches, op
+from graphwright.passes.workspace import Shortcut, Workspace, take_shortcuts, waiting_for
+from graphwright.rewrites.fold.layers import (
     Step,
-    followers,
-    scales,
-    steps_of,
-)
-from graphwright.rewrites.fold.weights import (
     UnfoldableError,
     Weights,
+    followers,
     may_be_layer,
     rounded,
+    scales,
+    steps_of,
     weights_of,
 )
 

@@ -1,20 +1,38 @@
-"""Inlines a call that is given constants or is its function's only one, and declines the rest."""
+"""Brings weights to the ops that use them, by inlining a call or by moving them into its function.
 
+A Keras export has two signatures, which call one network with the same weights. Inlining it would
+write the network twice, and leave each weight with two users, so that nothing could fold into it.
+"""
+
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from graphwright.graph.body import Body
-from graphwright.graph.calls import bindings, called, callees_first, only_forwards
+from graphwright.graph.calls import (
+    GRADIENT_TYPE,
+    Caller,
+    bindings,
+    called,
+    callees_first,
+    callers,
+    gradient_type,
+    only_forwards,
+)
 from graphwright.graph.editor import Editor
-from graphwright.graph.node import Node
+from graphwright.graph.interface import interface_nodes
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.schema import serialise
 from graphwright.graph.traits import Trait
-from graphwright.passes.inline import can_inline, inline
-from graphwright.passes.library import Library
-from graphwright.passes.sweep import sweep_library, uncalled_functions
+from graphwright.passes.library import Library, can_inline, header_of, inline
+from graphwright.passes.rewrite import Context
+from graphwright.passes.sweep import drop_unused_arguments, sweep_library, uncalled_functions
 from graphwright.passes.workspace import Workspace
 
 _MARKS = ("_implements", "api_implements", "_noinline", "_XlaMustCompile")
 # Functions that each call the next twice would double the graph at every level.
 _FREE_GROWTH_NODES, _MAX_GROWTH = 10_000, 20
+# For each function that is handed a constant, the arguments by which it takes it.
+_Holders = dict[Body, list[str]]
 
 
 def is_marked(function: Body) -> bool:
@@ -84,3 +102,124 @@ class Inliner:
         if (size := self._sizes[function.name]) > self._limit:
             return f"with the calls in it, it would become {size:,} nodes"
         return None
+
+
+def merge_twin_functions(editor: Editor) -> None:
+    """Two endpoints that were traced from one model have a function each, alike but for names."""
+    graph, first = editor.graph, dict[object, Body]()
+    spare, by_function = uncalled_functions(graph), callers(graph)
+    library = Library(editor)
+    for function in (each for each in callees_first(graph) if not only_forwards(each)):
+        header = header_of(function)
+        header.signature.name = ""
+        nodes = (
+            n.changed(attrs={GRADIENT_TYPE: None}) if gradient_type(n) else n for n in function
+        )
+        key = serialise(header), tuple((n.raw, n.payload and n.payload.sha256()) for n in nodes)
+        calls = [call for call in by_function.get(function, ()) if call.body is not None]
+        if (
+            calls
+            and not is_marked(function)
+            and (twin := first.setdefault(key, function)) is not function
+        ):
+            library.redirect(calls, twin, f"{function.name!r} is the same as {twin.name!r}.")
+    sweep_library(editor, spare)
+
+
+def move_weights_in(context: Context, opaque: Collection[str]) -> None:
+    editor, graph, main = context.editor, context.graph, context.graph.main
+    kept = {*opaque, *interface_nodes(graph, context.interface)}
+    names = [n.name for n in main if n.op == "Const" and not n.inputs and n.name not in kept]
+    same = {name: name for name in names}
+    frozen = [name for name in names if name in context.intent.frozen]
+    for name in frozen:  # Each signature had its own placeholder for one input.
+        value = context.intent.frozen[name]
+        same[name] = next(each for each in frozen if context.intent.frozen[each].same_value(value))
+    flow = _ConstantFlow(Library(editor), same)
+    moved = set()
+    for name in dict.fromkeys(same.values()):
+        home, arguments = flow.home(name) or (None, [])
+        if home is None or not (context.keeps_objects or len(flow.callers[home]) > 1):
+            continue
+        reason = f"Every caller of {home.name!r} passes it this constant, so it is kept there."
+        constant = main[name].changed(name=home.unique_name(name), attrs={"_class": None})
+        editor.add(home, constant, reason, origins=[name])
+        moved.add(name)
+        flow.moves.setdefault(home, {}).update({Edge(a): Edge(constant.name) for a in arguments})
+    for home, moves in flow.moves.items():
+        editor.rewire(home, moves, "It reads a constant that has moved into its function.")
+    drop_unused_arguments(flow.library)
+    protected = context.protected()
+    gone = [n for n in names if same[n] in moved and not (main.consumer_count(n) or n in protected)]
+    editor.remove(main, gone, "It has moved into the function that uses it.")
+
+
+class _ConstantFlow:
+    """Follows the main graph's constants down through calls. `same` maps equal ones to one name."""
+
+    def __init__(self, library: Library, same: Mapping[str, str]) -> None:
+        graph = library.editor.graph
+        self.library, self.callers = library, callers(graph)
+        self.moves: dict[Body, dict[Edge, Edge]] = {}
+        self._rank = {each: at for at, each in enumerate(callees_first(graph))}
+        # By body and name: which constant a value is, and where it is handed on to.
+        self._held: dict[Body, Mapping[str, str]] = {graph.main: same}
+        self._onward: dict[tuple[Body, str], _Holders] = {}
+        self._used: set[tuple[Body, str]] = set()
+        for function in reversed(self._rank):
+            self._enter(function)
+        for body, held in self._held.items():
+            calls = {
+                call.name for each in self.callers.values() for call in each if call.body is body
+            }
+            for name, constant in held.items():
+                if name in body.returned() or any(
+                    n.name not in calls for n in body.consumers(name)
+                ):
+                    self._used.add((body, constant))
+
+    def _enter(self, function: Body) -> None:
+        calls, main = self.callers.get(function, []), self.library.editor.graph.main
+        is_open = (
+            self.library.is_used_only_by(function, calls)
+            and not (function.header.signature.attr or is_marked(function))
+            and all(body is None or body[name].op in Trait.CALL for body, name, _ in calls)
+        )
+        passed = [self._passed(call) for call in calls]
+        held = self._held[function] = {}
+        for argument, constants in zip(function.arguments, zip(*passed, strict=True), strict=False):
+            is_fixed = is_open and len(set(constants)) == 1
+            for call, constant in zip(calls, constants, strict=True):
+                key = main if call.body is None else call.body, constant or ""
+                if constant and is_fixed:
+                    held[argument] = constant
+                    self._onward.setdefault(key, {}).setdefault(function, []).append(argument)
+                else:
+                    self._used.add(key)
+
+    def _passed(self, call: Caller) -> list[str | None]:
+        graph = self.library.editor.graph
+        if call.body is None:
+            captures = graph.outside_calls[call.name].captures
+            given = [None] * (len(call.binding.function.arguments) - len(captures))
+            return [*given, *(self._held[graph.main].get(str(each)) for each in captures)]
+        held, data = self._held.get(call.body, {}), call.body.data(call.body[call.name])
+        for edge in data[: call.binding.first_input]:
+            self._used.add((call.body, held.get(edge.node, "")))
+        return [held.get(edge.node) for edge in data[call.binding.first_input :]]
+
+    def home(self, constant: str) -> tuple[Body, list[str]] | None:
+        """The first function that does more than pass values on, and that all uses lie within."""
+        body, holders, found = self.library.editor.graph.main, _Holders(), None
+        while (body, constant) not in self._used:
+            for function, arguments in self._onward.get((body, constant), {}).items():
+                holders.setdefault(function, []).extend(arguments)
+            if not holders:
+                break
+            body = max(holders, key=self._rank.__getitem__)
+            arguments = holders.pop(body)
+            if not holders:
+                found = body, arguments
+                if not only_forwards(body):
+                    break
+        return found

@@ -7,24 +7,28 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, WithJsonSchema
 
 from graphwright.errors import ConfigError, ModelError, did_you_mean
+from graphwright.graph.attrs import Shape, dims_of
+from graphwright.graph.body import producer
+from graphwright.graph.interface import assets
 from graphwright.graph.model import Graph
-from graphwright.graph.node import Node
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.ports import Ports
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.rewrite import Context, Rewrite
-from graphwright.rewrites.freeze.placeholders import (
-    MissingPlaceholderError,
-    freeze_placeholders,
-    named_nodes,
-    placeholder_names,
-)
-from graphwright.rewrites.freeze.text import parse_flag, parse_list, parse_target
-from graphwright.rewrites.freeze.values import (
+from graphwright.passes.signatures import drop_from_signatures, take_over
+from graphwright.rewrites.given_values import (
     GivenValue,
     array_file,
+    parse_flag,
+    parse_list,
+    parse_target,
     plain_value,
     shape_text,
     tensor_for,
 )
+
+_VALUE_SCHEMA = {"type": ["boolean", "number", "string", "array"]}
 
 
 def _name(target: str) -> str:
@@ -65,7 +69,6 @@ def _values(given: object, info: ValidationInfo) -> dict[str, GivenValue]:
     return _collected(((str(key), value) for key, value in given.items()), base)
 
 
-_VALUE_SCHEMA = {"type": ["boolean", "number", "string", "array"]}
 _Values = Annotated[
     dict[str, Any],
     BeforeValidator(_values),
@@ -125,7 +128,7 @@ class Freeze(Rewrite):
         tensors = self._named_values(context)
         reasons = dict.fromkeys(tensors, "It is frozen to the value that was asked for.")
         if self.training == "auto":
-            from graphwright.analysis.training_flags import find_training_flags
+            from graphwright.analysis.training import find_training_flags
 
             for finding in find_training_flags(context.graph, context.interface, tensors):
                 if finding.name in tensors:
@@ -156,7 +159,7 @@ class Freeze(Rewrite):
 
     def _nodes(self, context: Context, name: str) -> list[Node]:
         try:
-            return named_nodes(context.graph, name, self.suffix)
+            return _named_placeholders(context.graph, name, self.suffix)
         except MissingPlaceholderError as error:
             if error.is_absent and context.elsewhere(name):
                 return []
@@ -174,3 +177,97 @@ class Freeze(Rewrite):
             return tensor_for(self.values[key], parse_target(key), dtype, dims, fill=self.fill)
         except ValueError as error:
             raise ModelError(f"{node.name!r} is {dtype} {shape_text(dims)}: {error}") from None
+
+
+class MissingPlaceholderError(ModelError):
+    def __init__(self, name: str, instead: Node | None) -> None:
+        found = f" (the op of node {instead.name!r} is {instead.op})" if instead else ""
+        super().__init__(f"no placeholder {name!r}{found}")
+        self.is_absent = instead is None
+
+
+def placeholder_names(graph: Graph) -> list[str]:
+    names = [node.name for node in graph.main if node.op in Trait.PLACEHOLDER]
+    keys = [p.label for p in Ports(graph) if p.side == "inputs" and p.edge.node in names]
+    return list(dict.fromkeys([*keys, *names]))
+
+
+def _named_placeholders(graph: Graph, name: str, suffix: str) -> list[Node]:
+    """The placeholders that a node name, `name:0` or signature key means, or the Const they became.
+
+    A key means its input in every signature that has it.
+    """
+    nodes, bare = graph.main.nodes, name.removesuffix(":0")
+    own = nodes.get(bare) or nodes.get(bare + suffix)
+    ports = Ports(graph)
+    found = [port for port in ports.named(name, ["inputs"]) if port.key == name]
+    if any(port.part is not None for port in found):
+        parts = ", ".join(repr(port.edge.tensor_name) for port in found)
+        raise ModelError(f"the input {name!r} is made of several tensors; name each of {parts}")
+    keyed = [nodes[n] for n in dict.fromkeys(port.edge.node for port in found) if n in nodes]
+    if keyed and all(node.op in Trait.PLACEHOLDER for node in keyed):
+        if own and own.op in Trait.PLACEHOLDER:
+            ports.refuse_if_ambiguous(name, "inputs")
+        return keyed
+    if own and (own.op == "Const" or (own.op in Trait.PLACEHOLDER and own.name == bare)):
+        return [own]
+    others = (node for node in keyed if node.op not in Trait.PLACEHOLDER)
+    raise MissingPlaceholderError(name, nodes.get(bare) or next(others, None))
+
+
+def freeze_placeholders(
+    context: Context, tensors: Mapping[str, Tensor], reasons: Mapping[str, str], suffix: str
+) -> None:
+    if not tensors:
+        return
+    editor, graph, body = context.editor, context.graph, context.graph.main
+    _refuse_those_fed(context, tensors)
+    # In the graph's order, so that the order of a request does not show in the journal.
+    placeholders = [node for node in body if node.name in tensors]
+    reshaped = []
+    for node in placeholders:
+        tensor = context.intent.frozen[node.name] = tensors[node.name]
+        attrs: dict[str, object] = {"shape": None}
+        if node.has("_output_shapes"):
+            attrs["_output_shapes"] = [Shape(tensor.shape)]
+        if _shape_changes(graph, node, tensor):
+            reshaped.append(node.name + suffix)
+        controls = map(str, body.controls(node))
+        constant = node.changed(
+            name=node.name + suffix, op="Const", inputs=controls, attrs=attrs, tensor=tensor
+        )
+        if suffix:
+            editor.add(body, constant, reasons[node.name], before=node.name, origins=[node.name])
+        else:
+            editor.replace(body, constant, reasons[node.name])
+    drop_from_signatures(editor, "inputs", tensors, "A frozen input is no longer fed.")
+    if suffix:
+        renamed = {node.name: node.name + suffix for node in placeholders}
+        take_over(editor, renamed, "A frozen input is renamed with the recipe's suffix.")
+        context.intent.renames.add_tensors({Edge(old): Edge(new) for old, new in renamed.items()})
+    editor.forget_shapes(body, reshaped, "A frozen input may have made its recorded shape stale.")
+
+
+def _refuse_those_fed(context: Context, tensors: Mapping[str, Tensor]) -> None:
+    saver = context.graph.saver
+    by_loader = {*assets(context.graph), producer(saver.filename_tensor_name) if saver else ""}
+    by_recipe = set(map(producer, context.interface.inputs))
+    for name in tensors:
+        if name in by_loader:
+            raise ModelError(f"{name!r} cannot be frozen: the loader feeds it a file's path")
+        if Edge(name) in context.intent.renames.tensors.values() and name not in by_recipe:
+            raise ModelError(f"{name!r} cannot be frozen once it is renamed; put freeze first")
+        if name in by_recipe:
+            raise ModelError(f"{name!r} cannot be frozen: the recipe's `inputs` say that it is fed")
+
+
+def _shape_changes(graph: Graph, node: Node, tensor: Tensor) -> bool:
+    recorded = node.attr("_output_shapes").list.shape if node.has("_output_shapes") else ()
+    return any(
+        dims != tensor.shape for dims in (graph.placeholder_shape(node), *map(dims_of, recorded))
+    )
+
+
+__import__("sys").modules["graphwright.rewrites.freeze.rewrite"] = __import__(
+    "importlib"
+).import_module("graphwright.rewrites.freeze")

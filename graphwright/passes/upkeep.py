@@ -1,22 +1,28 @@
 """After a rewrite, keeps true whatever describes the graph from outside its edges."""
 
+from graphwright.formats.write import model_pieces
 from graphwright.graph.body import Body
 from graphwright.graph.editor import Editor
+from graphwright.graph.model import Model
 from graphwright.graph.schema import op_definition
-from graphwright.passes.collections import settle_collections
-from graphwright.passes.companions import settle_companions
+from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT
+from graphwright.passes.collections import drop_stale_items
+from graphwright.passes.companions import update_companions
 from graphwright.passes.rewrite import Context
+from graphwright.runtime.fingerprint import fingerprint_of
+
+_FINGERPRINT = "fingerprint.pb"
 
 
-def settle(context: Context) -> None:
+def keep_up(context: Context) -> None:
     editor, graph = context.editor, context.graph
     if editor.restructured:
         for body in graph.bodies():
             mend_colocations(editor, body, only_new=True)
         if len(graph.parts) > 1:
-            settle_collections(editor)
-            _settle_meta_info(editor)
-    settle_companions(context)
+            drop_stale_items(editor)
+            _update_meta_info(editor)
+    update_companions(context)
 
 
 def mend_colocations(editor: Editor, body: Body, *, only_new: bool = False) -> None:
@@ -33,7 +39,7 @@ def mend_colocations(editor: Editor, body: Body, *, only_new: bool = False) -> N
             editor.replace(body, node.changed(attrs={"_class": kept or None}), reason)
 
 
-def _settle_meta_info(editor: Editor) -> None:
+def _update_meta_info(editor: Editor) -> None:
     graph = editor.graph
     part, before = graph.part("meta_info_def"), graph.part("meta_info_def")
     info = part.meta_info_def
@@ -47,3 +53,19 @@ def _settle_meta_info(editor: Editor) -> None:
         info.stripped_op_list.op.extend(each for each in definitions if each is not None)
     if part != before:
         editor.set_part("meta_info_def", part, "It lists the ops and functions that the graph has.")
+
+
+def renew_fingerprint(editor: Editor, source: Model) -> None:
+    model, index = editor.model, f"{SAVED_MODEL_CHECKPOINT}.index"
+    if (
+        _FINGERPRINT not in source.files
+        or _FINGERPRINT not in model.files
+        or model.original is not None
+    ):
+        return
+    if model.is_text:
+        editor.set_file(_FINGERPRINT, None, "TensorFlow takes no fingerprint of a text SavedModel.")
+        return
+    files = {"saved_model.pb": model_pieces(model)}
+    files |= {index: [model.files[index]]} if index in model.files else {}
+    editor.set_file(_FINGERPRINT, fingerprint_of(files), "It is the fingerprint of the output.")

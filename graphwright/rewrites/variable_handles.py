@@ -1,36 +1,128 @@
-"""Turns the ops that took a variable's handle into ops that take its value."""
+"""Follows a variable's handle through branches, loops and calls, and puts its value there."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
+from graphwright.analysis.ops import writes_variable
 from graphwright.graph.attrs import Shape, dims_of, write_shape
 from graphwright.graph.body import Body
-from graphwright.graph.calls import Binding, Caller, bindings, callees_first
+from graphwright.graph.calls import (
+    Binding,
+    Caller,
+    Use,
+    bindings,
+    callees_first,
+    is_loop_invariant,
+    returned_values,
+    uses,
+)
 from graphwright.graph.dtypes import INT32, dtype_of
 from graphwright.graph.editor import Editor
+from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.schema import Message
+from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
-from graphwright.passes.bypass import waiting_for
-from graphwright.passes.library import Library, header_of
-from graphwright.rewrites.freeze_variables.uses import (
-    PASSING,
-    only_reads,
-    outside_arguments,
-    passed_on,
-    takes_handle,
+from graphwright.passes.library import (
+    Library,
+    header_of,
 )
+from graphwright.passes.workspace import waiting_for
 
+# Ops that pass a handle on, and the op that does the same for a value.
+PASSING = {
+    "Identity": "Identity",
+    "Switch": "Switch",
+    "Enter": "Enter",
+    "RefIdentity": "Identity",
+    "RefSwitch": "Switch",
+    "RefEnter": "Enter",
+}
 _REASON = "It takes a frozen variable's value, where it took the variable."
-
-Values = dict[Edge, Tensor]
+_Frozen = dict[Edge, Tensor]
 # For each function, the callers that now pass it values, grouped by which arguments those are.
 _Requests = dict[Body, dict[object, tuple[dict[int, Tensor], list[Caller]]]]
 
 
+def only_reads(node: Node) -> bool:
+    return node.op in Trait.READ | Trait.TEST_INITIALISED or node.op == "DisableCopyOnRead"
+
+
+def takes_handle(node: Node, position: int, is_resource: bool) -> bool:
+    """Otherwise it takes a reference variable's value, and a Const will do as well."""
+    if is_resource:
+        return True
+    definition = op_definition(node.op)
+    arguments = definition.input_arg if definition else []
+    return bool(arguments) and bool(arguments[min(position, len(arguments) - 1)].is_ref)
+
+
+def passed_on(body: Body, node: Node, position: int) -> list[Edge] | None:
+    """The node's outputs that are the handle again, or None if it is not such a node."""
+    if node.op == "IdentityN" or node.op in Trait.WHILE:
+        return [Edge(node.name, position)]
+    if node.op in PASSING:
+        return [Edge(node.name, port) for port in range(len(body.outputs(node) or ()))]
+    return None
+
+
+class HandleUses(NamedTuple):
+    """`ops` do more than pass the handle on. `lost` is why it could not be followed all the way."""
+
+    ops: list[Use]
+    lost: str | None = None
+
+
+def outside_arguments(graph: Graph) -> dict[str, list[tuple[str, Body, int]]]:
+    """For each node that the object graph binds: the trace, its function and the position."""
+    found: dict[str, list[tuple[str, Body, int]]] = {}
+    for trace, call in graph.outside_calls.items():
+        function = graph.functions[call.function]
+        for at, name in enumerate(call.captures, len(function.arguments) - len(call.captures)):
+            found.setdefault(str(name), []).append((trace, function, at))
+    return found
+
+
+def uses_of(
+    library: Library, variable: Node, starts: Iterable[tuple[Body, Edge]], live: Collection[str]
+) -> HandleUses:
+    """`starts` are places where the variable's handle is, and `live` the main graph's nodes."""
+
+    def onward(use: Use) -> list[Edge] | None:
+        body, node, at = use
+        is_live = body.name is not None or node.name in live
+        if is_live and takes_handle(node, at, variable.op == "VarHandleOp"):
+            return passed_on(body, node, at) or []
+        return None
+
+    found = []
+    for use in uses(starts, onward):
+        body, node, at = use
+        if not (arguments := use.arguments()) and passed_on(body, node, at) is None:
+            found.append(use)
+        for function, inner in arguments:
+            if function.header.signature.attr or function.name in library.recursive:
+                return HandleUses([], f"it is passed to the generic or recursive {function.name!r}")
+            if node.op in Trait.WHILE:
+                if not is_loop_invariant(body, node, at):
+                    return HandleUses([], f"the loop {node.name!r} replaces its handle")
+            elif inner in returned_values(function):
+                return HandleUses([], f"function {function.name!r} returns it")
+    return HandleUses(found)
+
+
+def obstacle(found: HandleUses, where: str) -> str | None:
+    """Why the variable cannot be a Const, as the end of a sentence."""
+    for _, node, _ in found.ops:
+        if not only_reads(node):
+            does = "writes it" if writes_variable(node.op) else "needs a variable"
+            return f"the {node.op} {node.name!r} {where} {does}"
+    return found.lost
+
+
 def read_values(
-    library: Library, values: Values, resources: Collection[Edge], live: Collection[str]
+    library: Library, values: _Frozen, resources: Collection[Edge], live: Collection[str]
 ) -> None:
     """`values` are the main graph's edges that were variables, and `resources` the handles."""
     graph = library.editor.graph
@@ -60,7 +152,7 @@ def _request(requests: _Requests, call: Caller, arguments: dict[int, Tensor]) ->
 def _read_in(
     library: Library,
     body: Body,
-    frozen: Values,
+    frozen: _Frozen,
     resources: set[Edge],
     live: Collection[str],
     requests: _Requests,
@@ -112,7 +204,7 @@ def _convert(
         _request(requests, Caller(body, node.name, binding), arguments)
 
 
-def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Tensor]) -> Values:
+def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Tensor]) -> _Frozen:
     header = header_of(function)
     shapes = header.attr["_input_shapes"].list.shape if "_input_shapes" in header.attr else []
     for at, value in arguments.items():
@@ -126,7 +218,7 @@ def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Te
     return {Edge(names[at]): value for at, value in arguments.items()}
 
 
-def _retype_results(editor: Editor, function: Body, frozen: Values) -> None:
+def _retype_results(editor: Editor, function: Body, frozen: _Frozen) -> None:
     header = header_of(function)
     for result, edge in zip(header.signature.output_arg, function.results(), strict=True):
         if edge in frozen:

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import ClassVar
 
+from graphwright.analysis.likely_outputs import require_outputs
 from graphwright.errors import ModelError
 from graphwright.formats.bundle import plain_tensors
 from graphwright.formats.read import MAX_GRAPH_BYTES
+from graphwright.graph.body import Body
 from graphwright.graph.interface import (
     fetched_nodes,
     init_ops,
@@ -16,20 +18,27 @@ from graphwright.graph.interface import (
     saver_nodes,
 )
 from graphwright.graph.model import Graph, Model
-from graphwright.graph.node import Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.objects import Objects
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import Stored, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, sinks, upstream
-from graphwright.passes.arguments import drop_unused_arguments
 from graphwright.passes.library import Library
-from graphwright.passes.required_outputs import require_outputs
 from graphwright.passes.rewrite import Context, Rewrite
-from graphwright.passes.sweep import sweep_library, sweep_main
-from graphwright.rewrites.freeze_variables.counters import remove_counters
-from graphwright.rewrites.freeze_variables.readers import read_values
-from graphwright.rewrites.freeze_variables.uses import obstacle, outside_arguments, uses_of
+from graphwright.passes.sweep import (
+    drop_unused_arguments,
+    sweep_function,
+    sweep_library,
+    sweep_main,
+)
+from graphwright.rewrites.variable_handles import (
+    Use,
+    obstacle,
+    outside_arguments,
+    read_values,
+    uses_of,
+)
 from graphwright.runtime.checkpoint import read_variables
 
 _REASON = "It holds the checkpoint's value of a variable that the outputs only read."
@@ -242,3 +251,58 @@ def _check_fit(variable: Node, value: Tensor) -> None:
             f"variable {variable.name!r} is {dtype}{list(dims or ())}, and the checkpoint holds "
             f"{value.dtype}{list(value.shape)}"
         )
+
+
+def remove_counters(
+    library: Library, uses: Mapping[str, list[Use]], protected: Collection[str]
+) -> bool:
+    """`uses` has the ops that take each variable. Returns whether anything was removed."""
+    closed = {name: _closed_loop(library, each, protected) for name, each in uses.items()}
+    # A function may be handed one variable by one caller, and another by the next.
+    shared = {use for name, each in uses.items() if not closed[name] for use in each}
+    counters = {
+        name: each for name, each in closed.items() if each and shared.isdisjoint(uses[name])
+    }
+    for name, bodies in counters.items():
+        reason = f"It only uses the variable {name!r}, which no output depends on."
+        for body, names in bodies.items():
+            doomed = [node.name for node in body if node.name in names]
+            waits = dict.fromkeys(Edge(each, CONTROL) for each in doomed)
+            library.editor.rewire(body, waits, reason, skip=names)
+            library.count_uses(body, (body[each] for each in doomed), -1)
+            library.editor.remove(body, doomed, reason)
+            if body.name is not None:
+                sweep_function(library, body, reason)
+    return bool(counters)
+
+
+def _closed_loop(
+    library: Library, uses: list[Use], protected: Collection[str]
+) -> dict[Body, set[str]] | None:
+    """The nodes that read or update the variable, if nothing else needs what they compute."""
+    ops = {use.node.op for use in uses}
+    if not ops & Trait.UPDATE or not ops <= {*Trait.UPDATE, "ReadVariableOp"}:
+        return None
+    found: dict[Body, set[str]] = {}
+    for body in dict.fromkeys(use.body for use in uses):
+        own = {use.node.name for use in uses if use.body is body}
+        names = found[body] = set(own)
+        for name in (pending := sorted(own)):
+            fresh = {reader.name for reader in body.readers(name)} - names
+            names |= fresh
+            pending += fresh
+        wanted = protected if body.name is None else {edge.node for edge in body.results()}
+        for node in (body[name] for name in names):
+            if (
+                node.name in wanted
+                or node.op in Trait.FLOW
+                or (node.name not in own and library.has_effect(body, node))
+                or any(edge.node not in names for edge in body.controls(node))
+            ):
+                return None
+    return found
+
+
+__import__("sys").modules["graphwright.rewrites.freeze_variables.rewrite"] = __import__(
+    "importlib"
+).import_module("graphwright.rewrites.freeze_variables")

@@ -1,5 +1,6 @@
-"""The pattern that fuses layer normalisation over the last axis."""
+"""The patterns that fuse a formula: Swish, GELU, and layer normalisation over the last axis."""
 
+import math
 from collections.abc import Iterator
 from functools import cache
 from typing import ClassVar
@@ -16,13 +17,54 @@ from graphwright.graph.outline import new_function, set_results
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
-from graphwright.passes.matcher import Found, matches, root_ops
-from graphwright.passes.terms import Constant, Input, Op, Term, either, op
-from graphwright.rewrites.cluster.fusion import Definition, Fusion, Planner, Refusal, Weight
-from graphwright.rewrites.cluster.site import Site
+from graphwright.passes.matcher import (
+    Constant,
+    Found,
+    Input,
+    Op,
+    Term,
+    either,
+    matches,
+    op,
+    root_ops,
+)
+from graphwright.passes.rules import Rule
+from graphwright.rewrites.cluster.fusion import Definition, Fusion, Planner, Refusal, Site, Weight
 
-LAYER_NORM = "LayerNorm"
 _X = Input("x")
+LAYER_NORM = "LayerNorm"
+
+
+class Swish(Rule):
+    """x * sigmoid(x), also called SiLU, becomes Swish(x)."""
+
+    name: ClassVar[str] = "swish"
+
+    def pattern(self) -> Term:
+        # tf.nn.silu multiplies by its `beta`, even where that is 1.
+        return _X * op.Sigmoid(either(_X, 1.0 * _X))
+
+    def replacement(self, found: Found) -> Term:
+        return op.Swish(_X)
+
+
+class Gelu(Rule):
+    """x times the normal distribution's CDF becomes Gelu(x), which is `approximate` with tanh."""
+
+    name: ClassVar[str] = "gelu"
+
+    def pattern(self) -> Term:
+        x, root_half, slope = _X, math.sqrt(0.5), math.sqrt(2 / math.pi)
+        cubic = either(slope * (x + 0.044715 * x**3), slope * x * (1 + 0.044715 * x * x))
+        twice_cdf = either(
+            1 + op.Erf(x * root_half),
+            op.Erfc(either(-x * root_half, x * -root_half)),
+            1 + op.Tanh(cubic).named("tanh"),
+        )
+        return 0.5 * x * twice_cdf
+
+    def replacement(self, found: Found) -> Term:
+        return op.Gelu(_X, approximate="tanh" in found)
 
 
 class LayerNorm(Planner):

@@ -1,18 +1,22 @@
-"""Removes the side of a Switch that its constant predicate never takes."""
+"""Makes a Switch, an If, a Case or a Select whose selector is constant the branch that it takes."""
 
 import numpy as np
 
+from graphwright.analysis.broadcasting import broadcasts_into
 from graphwright.analysis.liveness import Liveness
+from graphwright.analysis.ops import has_dataflow_control
 from graphwright.analysis.values import Values
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
+from graphwright.graph.calls import Binding
 from graphwright.graph.dtypes import INT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
-from graphwright.passes.bypass import Shortcut, take_shortcuts, waiting_for
-from graphwright.passes.workspace import Workspace
+from graphwright.graph.walks import topological
+from graphwright.passes.library import Library, can_inline, inline
+from graphwright.passes.workspace import Shortcut, Workspace, take_shortcuts, waiting_for
 
 
 class DeadOutputError(ModelError):
@@ -117,3 +121,60 @@ def _fix_index(editor: Editor, body: Body, merge: str, live: list[int]) -> None:
         node = Node.build(body.unique_name(f"{merge}/index"), "Gather", inputs, types)
         editor.add(body, node, reason, origins=[merge])
     editor.rewire(body, {index: Edge(node.name)}, reason, skip=[node.name])
+
+
+def resolve_conditionals(library: Library, work: Workspace) -> bool:
+    body = work.body
+    conditionals = [n for n in body if n.op in Trait.CONDITIONAL and n.name not in work.opaque]
+    if not conditionals:
+        return False
+    values = work.facts.values
+    decided = [
+        (node.name, known, branch)
+        for node in conditionals
+        if (branch := values.branch(node)) and (known := values[body.data(node)[0]])
+    ]
+    in_dataflow = bool(decided) and has_dataflow_control(body)
+    for name, known, branch in decided:
+        node = body[name]
+        selector, *inputs = body.edges(node)
+        inputs += [] if known.inert else waiting_for(library.editor, body, selector)
+        reason = f"{name!r} always takes its branch {branch.function.name!r}."
+        if in_dataflow or not can_inline(library, branch.function):
+            library.editor.replace(body, _call(body, node, branch, inputs), reason)
+        else:
+            inline(library, body, node, branch.function, inputs, work.protected, reason)
+    return bool(decided)
+
+
+def _call(body: Body, node: Node, branch: Binding, inputs: list[Edge]) -> Node:
+    function = node.attr(str(branch.attr))
+    if branch.position is not None:
+        function = type(function)(func=function.list.func[branch.position])
+    op = "PartitionedCall" if node.op.startswith("Stateless") else "StatefulPartitionedCall"
+    attrs = {"f": function, "Tin": node.attr("Tin"), "Tout": node.attr("Tout")}
+    return Node.build(node.name, op, body.spell_all(inputs), attrs, node.device)
+
+
+def resolve_selects(work: Workspace) -> bool:
+    editor, body = work.editor, work.body
+    if not any(node.op in Trait.SELECT for node in body.nodes.values()):
+        return False
+    facts, shortcuts = work.facts, {}
+    values = facts.values
+    for node in topological(body):
+        if node.op not in Trait.SELECT or node.name in work.opaque:
+            continue
+        condition, if_true, if_false = body.data(node)
+        if (known := values[condition]) is None or (truth := values.truth(condition)) is None:
+            continue
+        taken, other = (if_true, if_false) if truth else (if_false, if_true)
+        if node.op == "SelectV2" and not broadcasts_into(facts, [condition, other], taken):
+            reason = "Its condition is constant, but it may broadcast the branch that it takes."
+            work.decline(node.name, reason)
+            continue
+        controls = body.controls(node)
+        controls += [] if known.inert else waiting_for(editor, body, condition)
+        reason = f"Its condition is always {'true' if truth else 'false'}."
+        shortcuts[node.name] = Shortcut(taken, controls, reason)
+    return take_shortcuts(editor, body, shortcuts, work.protected, values.is_inert)
