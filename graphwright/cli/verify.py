@@ -47,7 +47,7 @@ def verify(
     from graphwright.cli.terminal import print_json, print_line
     from graphwright.config.recipe import Recipe, load_recipe
     from graphwright.pipeline.recheck import recheck
-    from graphwright.rewrites.freeze.rewrite import Freeze
+    from graphwright.rewrites.freeze import Freeze
     from graphwright.verify.verdict import VERIFIED
 
     chosen = load_recipe(recipe) if recipe else None

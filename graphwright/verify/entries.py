@@ -9,11 +9,12 @@ from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.bcq import gives_bcq_data
 from graphwright.graph.body import Body
-from graphwright.graph.interface import Claim, Intent, entry_points, signature_tensors, tensor_names
+from graphwright.graph.interface import Claim, Intent
 from graphwright.graph.model import Model, Side
 from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge
+from graphwright.graph.ports import entry_points, signature_tensors, tensor_names
 from graphwright.graph.schema import Message
-from graphwright.passes.inner_tensors import opened
+from graphwright.passes.recipe_tensors import opened
 from graphwright.verify.verdict import DifferenceError
 
 # The output's side of an input that it does not have.

@@ -6,9 +6,10 @@ from graphwright.analysis.cone import Cone, cone_of, initialiser
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import gradient_pairs, may_call, reachable_functions
-from graphwright.graph.interface import assets, init_ops, signature_tensors
+from graphwright.graph.interface import assets, init_ops
 from graphwright.graph.model import Graph, Model, Side
 from graphwright.graph.node import Node
+from graphwright.graph.ports import signature_tensors
 from graphwright.graph.schema import Message, op_definition, serialise
 from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, upstream

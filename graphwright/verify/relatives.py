@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from graphwright.errors import GraphwrightError, ModelError, UnverifiedError
-from graphwright.graph.interface import Claim, Intent, default_interface, entry_points
+from graphwright.graph.interface import Claim, Intent, default_interface
 from graphwright.graph.model import Model, Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.ports import entry_points
 from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
 from graphwright.programs.start import source_start

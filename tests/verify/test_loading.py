@@ -9,8 +9,8 @@ from keras import layers
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from graphwright.rewrites.const_import import ConstImport
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from support import processes
 from support.graphs import const, node, rewritten, v1
 from support.keras_models import INFERENCE, as_object, drawn, exported, in_session

@@ -8,10 +8,11 @@ import numpy as np
 from graphwright.analysis.ops import is_random, with_functions, writes_state
 from graphwright.graph.attrs import dims_of
 from graphwright.graph.dtypes import Array, dtype_of
-from graphwright.graph.interface import Intent, entry_points, signature_tensors
+from graphwright.graph.interface import Intent
 from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects, Path
+from graphwright.graph.ports import entry_points, signature_tensors
 from graphwright.graph.schema import Message
 from graphwright.graph.walks import upstream
 from graphwright.passes.endpoints.routes import Route, Routes

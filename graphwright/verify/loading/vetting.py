@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 from graphwright.analysis.ops import is_pure, unsafe_ops
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import CALL_OPS, CallFrame, bindings, callees_first
-from graphwright.graph.interface import assets, init_ops, signature_tensors
+from graphwright.graph.interface import assets, init_ops
 from graphwright.graph.model import Graph
 from graphwright.graph.node import PLACEHOLDER_OPS, Node
 from graphwright.graph.objects import Objects
+from graphwright.graph.ports import signature_tensors
 from graphwright.graph.schema import op_definition
 from graphwright.graph.variables import RESTORE_OPS
 from graphwright.graph.walks import upstream
