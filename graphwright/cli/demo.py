@@ -12,10 +12,6 @@ _ANSWERS = {
             nodes_before || ' -> ' || nodes_after AS nodes,
             bytes_before || ' -> ' || bytes_after AS bytes, change_count AS changes
         FROM results WHERE status = 'published' ORDER BY 1""",
-    "Exports": """
-        SELECT repository || '/' || model AS model, e.target, e.files[1] AS file,
-            e.verification AS verdict
-        FROM results, unnest(exports) AS t(e) ORDER BY 1""",
     "Changes by rewrite": """
         SELECT rewrite, count(*) FILTER (action = 'added') AS added,
             count(*) FILTER (action = 'modified') AS modified,
@@ -38,8 +34,8 @@ _NEXT_QUERY = "SELECT model, node, reason FROM changes WHERE rewrite = 'freeze'"
 def demo(context: click.Context, folder: Path) -> None:
     """Build six small models, and run the pipeline over them.
 
-    One is a Keras file, which is also exported for LiteRT if that extra is installed. One is
-    rejected on purpose.
+    One is a Keras classifier that is trained here, measured on labelled samples, and exported for
+    LiteRT if that extra is installed. One is rejected on purpose.
 
     Everything goes into DIR, which is ./graphwright-demo unless you name a new or empty folder.
 
@@ -51,6 +47,7 @@ def demo(context: click.Context, folder: Path) -> None:
     from graphwright.audit.queries import query
     from graphwright.audit.report import write_report
     from graphwright.audit.scope import Scope
+    from graphwright.cli.scorecard import scorecard
     from graphwright.cli.status import status
     from graphwright.cli.terminal import print_line, print_table
     from graphwright.demo.folder import REJECTED_ON_PURPOSE, prepare
@@ -65,9 +62,10 @@ def demo(context: click.Context, folder: Path) -> None:
         if rows := [list(row.values()) for row in table.to_pylist()]:
             print_line()
             print_table(table.column_names, rows, title=title)
-    print_line()
-    print_line("graphwright status", bold=True)
-    context.invoke(status, pipeline=pipeline)
+    for command in (status, scorecard):
+        print_line()
+        print_line(f"graphwright {command.name}", bold=True)
+        context.invoke(command, pipeline=pipeline)
     write_report(log, folder / "report.html", this_run)
 
     print_line()

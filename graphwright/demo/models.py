@@ -12,6 +12,17 @@ import tensorflow as tf
 v1 = tf.compat.v1
 _random = np.random.default_rng(0)
 
+_SEGMENTS = {
+    "a": np.s_[0, :],
+    "b": np.s_[:5, 4],
+    "c": np.s_[4:, 4],
+    "d": np.s_[8, :],
+    "e": np.s_[4:, 0],
+    "f": np.s_[:5, 0],
+    "g": np.s_[4, :],
+}
+_DIGITS = ("abcdef", "bc", "abdeg", "abcdg", "bcfg", "acdfg", "acdefg", "abc", "abcdefg", "abcdfg")
+
 
 def write_models(folder: Path) -> None:
     _write_ranker(folder / "servers/ranker/1")
@@ -82,19 +93,40 @@ def _write_ranker(folder: Path) -> None:
 
 
 def _write_digits(path: Path) -> None:
-    """A Keras 3 model as `model.save` leaves it, with a batch norm to fold."""
+    """A Keras 3 classifier, trained here, with a batch norm to fold and held-out samples."""
     keras.utils.set_random_seed(0)
-    layers = [
-        keras.Input((12, 12, 1), name="pixels"),
-        keras.layers.Conv2D(8, 3, use_bias=False),
-        keras.layers.BatchNormalization(moving_mean_initializer="normal"),
-        keras.layers.ReLU(),
-        keras.layers.Flatten(),
-        keras.layers.Dropout(0.2),
-        keras.layers.Dense(10, "softmax"),
-    ]
+    model = keras.Sequential(
+        [
+            keras.Input((12, 12, 1), name="pixels"),
+            keras.layers.Conv2D(16, 5, use_bias=False),
+            keras.layers.BatchNormalization(momentum=0.9),
+            keras.layers.ReLU(),
+            keras.layers.MaxPool2D(),
+            keras.layers.Flatten(),
+            keras.layers.Dropout(0.2),
+            keras.layers.Dense(10, "softmax"),
+        ]
+    )
+    model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
+    model.fit(*_draw_digits(12_000), batch_size=100, verbose=0)
     path.parent.mkdir(parents=True, exist_ok=True)
-    keras.Sequential(layers).save(path)
+    model.save(path)
+    pixels, labels = _draw_digits(500)
+    np.savez(path.with_suffix(".npz"), pixels=pixels, labels=labels)
+
+
+def _draw_digits(count: int) -> tuple[Any, Any]:
+    """Seven-segment digits, each in a random place and under noise, with their labels."""
+    random = np.random.default_rng(count)
+    labels = random.integers(0, 10, count)
+    pixels = random.normal(0, 0.35, (count, 12, 12, 1)).astype(np.float32)
+    for image, label in zip(pixels, labels, strict=True):
+        glyph = np.zeros((9, 5, 1), np.float32)
+        for segment in _DIGITS[label]:
+            glyph[_SEGMENTS[segment]] = 1
+        top, left = random.integers(0, 4), random.integers(2, 6)
+        image[top : top + 9, left : left + 5] += glyph
+    return pixels, labels
 
 
 def _wake_word() -> None:

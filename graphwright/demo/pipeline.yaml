@@ -33,7 +33,7 @@ recipes:
       - fold
       - compress: {weights: float16}
     export: [litert]
-    verify: {budget: {max_error: 0.01, allow_generated: true}}
+    verify: {budget: {accuracy_drop: 0.01}, min_accuracy: 0.85}
 
 repositories:
   - name: servers
@@ -46,6 +46,7 @@ repositories:
     destination: ready/devices
     recipe: fused
     formats: [keras]
+    samples: "{name}.npz"             # digits.npz has 500 labelled images
     overrides:
       - {match: "*.keras", recipe: phone}
       - {match: intent.pb, recipe: quantised}

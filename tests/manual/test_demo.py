@@ -27,6 +27,11 @@ def test_every_rewrite_has_work_and_the_query_that_it_suggests_runs(prefect_serv
     np.testing.assert_allclose(digits.serve(pixels), expected, atol=1e-3)
     phone = Interpreter(str(folder / "ready/devices/digits/model.tflite")).get_signature_runner()
     np.testing.assert_allclose(phone(pixels=pixels)["digit"], expected, atol=1e-3)
+    samples = np.load(folder / "raw/devices/digits.npz")
+    classes = [phone(pixels=image[None])["digit"].argmax() for image in samples["pixels"]]
+    accuracy = np.mean(classes == samples["labels"])
+    assert accuracy > 0.85
+    assert re.search(rf"digits.keras +litert +approximate +500 labelled .* {accuracy:.1%}", printed)
     assert "wake_word.pb" in (folder / "report.html").read_text()
     worked = api.query_audit(folder / "audit", "FROM changes WHERE patch IS NOT NULL")["rewrite"]
     assert set(worked.to_pylist()) >= set(rewrite_names())
