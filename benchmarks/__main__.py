@@ -23,6 +23,7 @@ NAMES = (
     "verification",
     "grappler",
     "exports",
+    "quantising",
 )
 
 

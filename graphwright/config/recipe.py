@@ -31,7 +31,7 @@ from graphwright.errors import ConfigError
 from graphwright.export.registry import target_class
 from graphwright.export.target import Target
 from graphwright.passes.rewrite import Rewrite
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from graphwright.rewrites.registry import rewrite_class
 from graphwright.storage.locations import local_path
 from graphwright.verify.options import VerifyOptions
@@ -95,7 +95,8 @@ def _locate_samples(options: VerifyOptions, info: ValidationInfo) -> VerifyOptio
 
 
 def _dump_named(item: Rewrite | Target, info: Any) -> Any:
-    return {item.name: item.model_dump(by_alias=True, exclude_defaults=info.exclude_defaults)}
+    key = item.kind if isinstance(item, Target) else item.name
+    return {key: item.model_dump(by_alias=True, exclude_defaults=info.exclude_defaults)}
 
 
 Name = Annotated[str, Field(min_length=1)]
@@ -131,10 +132,17 @@ class Recipe(Settings):
 
     @field_validator("export")
     @classmethod
-    def _each_target_once(cls, targets: tuple[Target, ...]) -> tuple[Target, ...]:
-        names = [each.name for each in targets]
-        if twice := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f"{twice} is named twice, and both would write the same file")
+    def _are_told_apart(cls, targets: tuple[Target, ...]) -> tuple[Target, ...]:
+        """Some file systems ignore case."""
+        taken = {"source": "the source", "output": "the output"}
+        for each in targets:
+            for key in (each.export_name.lower(), each.suffixes[0].lower()):
+                if key in taken:
+                    raise ValueError(
+                        f"{each.export_name} would be called the same as {taken[key]}; "
+                        "give it a `name` of its own"
+                    )
+                taken[key] = "another export"
         return targets
 
     @field_validator("outputs", "signatures")
@@ -146,8 +154,9 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _losses_have_a_budget(self) -> Self:
-        steps: list[Rewrite | Target] = [*self.rewrites, *self.export]
-        lossy = next((each.name for each in steps if each.is_lossy), None)
+        steps = [each.name for each in self.rewrites if each.is_lossy]
+        steps += (each.export_name for each in self.export if each.is_lossy and not each.budget)
+        lossy = next(iter(steps), None)
         if lossy and self.verify.budget is None:
             raise fault(
                 ["verify"],

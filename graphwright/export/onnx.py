@@ -17,10 +17,10 @@ from graphwright.runners.onnx import OnnxRunner, import_onnxruntime
 class Onnx(Target):
     """An .onnx file, for ONNX Runtime."""
 
-    name: ClassVar[str] = "onnx"
-    version: ClassVar[str] = "1"
+    kind: ClassVar[str] = "onnx"
+    version: ClassVar[str] = "2"
     title: ClassVar[str] = "ONNX"
-    suffixes: ClassVar[tuple[str, ...]] = (".onnx",)
+    extensions: ClassVar[tuple[str, ...]] = (".onnx",)
     converter: ClassVar[str] = "tf2onnx"
     runner = OnnxRunner
     modules: ClassVar[tuple[str, ...]] = ("tf2onnx", "onnx", "onnxruntime")
@@ -52,7 +52,7 @@ class Onnx(Target):
         )
         del model.graph.input[: len(spare)]
         # It leaves an op that it cannot convert in the graph, and only logs that.
-        nodes = [node for each in _graphs(model.graph) for node in each.node]
+        nodes = [node for each in graphs(model.graph) for node in each.node]
         if left := [
             node.op_type for node in nodes if not onnx.defs.has(node.op_type, opset, node.domain)
         ]:
@@ -61,17 +61,15 @@ class Onnx(Target):
         _order(model.graph)
         model.opset_import.sort(key=lambda each: each.domain)
         _rename(model.graph, {each.tensor: each.name for each in graph.inputs + graph.outputs})
-        for each in list(_graphs(model.graph)):
-            _narrow(each, graph)
         path.write_bytes(model.SerializeToString(deterministic=True))
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
+def graphs(graph: Any) -> Iterator[Any]:
     """The graph, and those of its branches and loops."""
     yield graph
     for attribute in (each for node in graph.node for each in node.attribute):
         if attribute.HasField("g"):
-            yield from _graphs(attribute.g)
+            yield from graphs(attribute.g)
 
 
 def _order(graph: Any) -> None:
@@ -108,7 +106,7 @@ def _rename(graph: Any, public: Mapping[str, str]) -> None:
     def renamed(name: str) -> str:
         return names.setdefault(name, f"inner/{len(names)}")
 
-    for each in _graphs(graph):
+    for each in graphs(graph):
         each.name, each.doc_string = f"graph_{next(numbers)}", ""
         for value in (*each.input, *each.output):
             for dim in (dim for dim in value.type.tensor_type.shape.dim if dim.dim_param):
@@ -121,19 +119,3 @@ def _rename(graph: Any, public: Mapping[str, str]) -> None:
                 edges[:] = list(map(renamed, edges))
             for attribute in (each for each in node.attribute if each.HasField("t")):
                 attribute.t.name = ""
-
-
-def _narrow(graph: Any, prepared: Prepared) -> None:
-    """ONNX Runtime folds the Cast and the Mul when it loads the file."""
-    from onnx import TensorProto, helper, numpy_helper
-
-    for stored in list(graph.initializer) if prepared.weights else ():
-        name = stored.name
-        if (narrow := prepared.narrow(numpy_helper.to_array(stored))) is None:
-            continue
-        stored.CopyFrom(numpy_helper.from_array(narrow.values, f"{name}/stored"))
-        wide = name if narrow.scale is None else f"{name}/widened"
-        if narrow.scale is not None:
-            graph.initializer.append(numpy_helper.from_array(narrow.scale, f"{name}/scale"))
-            graph.node.insert(0, helper.make_node("Mul", [wide, f"{name}/scale"], [name]))
-        graph.node.insert(0, helper.make_node("Cast", [stored.name], [wide], to=TensorProto.FLOAT))

@@ -20,13 +20,13 @@ _LACKING = re.compile(
 class OpenVino(Target):
     """An .xml file and its .bin, for OpenVINO."""
 
-    name: ClassVar[str] = "openvino"
-    version: ClassVar[str] = "1"
+    kind: ClassVar[str] = "openvino"
+    version: ClassVar[str] = "2"
     title: ClassVar[str] = "OpenVINO"
-    suffixes: ClassVar[tuple[str, ...]] = (".xml", ".bin")
+    extensions: ClassVar[tuple[str, ...]] = (".xml", ".bin")
     converter: ClassVar[str] = "openvino"
     runner = OpenVinoRunner
-    modules: ClassVar[tuple[str, ...]] = ("openvino",)
+    modules: ClassVar[tuple[str, ...]] = ("openvino", "nncf")
     lowerings = (
         lower_bfloat16,
         separate_outputs,
@@ -44,7 +44,6 @@ class OpenVino(Target):
             ops = [op for each in found for op in re.findall(r"[\w>]+", " ".join(each))]
             raise ConversionError(str(error), ops) from None
         _name(model, graph)
-        _narrow(model, graph)
         ov.save_model(model, path, compress_to_fp16=False)
         _make_repeatable(path)
 
@@ -69,16 +68,3 @@ def _make_repeatable(path: Path) -> None:
         for parameters in notes.findall("conversion_parameters"):
             notes.remove(parameters)
     tree.write(path, "utf-8", xml_declaration=True)
-
-
-def _narrow(model: Any, prepared: Prepared) -> None:
-    ov = import_openvino()
-    ops = ov.opset13
-    for node in model.get_ordered_ops() if prepared.weights else ():
-        if node.get_type_name() != "Constant" or node.get_element_type() != ov.Type.f32:
-            continue
-        if narrow := prepared.narrow(node.data):
-            wide = ops.convert(ops.constant(narrow.values), "f32")
-            if narrow.scale is not None:
-                wide = ops.multiply(wide, ops.constant(narrow.scale))
-            node.output(0).replace(wide.output(0))

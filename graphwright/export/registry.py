@@ -1,12 +1,15 @@
 """The targets, by their names in a recipe."""
 
 from graphwright.errors import ConfigError, did_you_mean
+from graphwright.export.litert.micro import LiteRtMicro
 from graphwright.export.litert.target import LiteRt
 from graphwright.export.onnx import Onnx
 from graphwright.export.openvino import OpenVino
 from graphwright.export.target import Target
 
-TARGETS: dict[str, type[Target]] = {each.name: each for each in (LiteRt, Onnx, OpenVino)}
+TARGETS: dict[str, type[Target]] = {
+    each.kind: each for each in (LiteRt, LiteRtMicro, Onnx, OpenVino)
+}
 
 
 def target_class(name: str) -> type[Target]:

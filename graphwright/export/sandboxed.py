@@ -1,9 +1,11 @@
-"""Calls a target in the sandbox, where its converter may crash."""
+"""Calls a target in the sandbox, where its converter or its quantiser may crash."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graphwright.export.quantise.quantiser import Quantiser
+from graphwright.export.setting import Setting
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.graph.node import Edge
 from graphwright.runners.measure import Limits
@@ -16,11 +18,16 @@ Result = TypeVar("Result")
 
 
 def convert(target: Target, graph: Prepared, path: Path, limits: Limits) -> None:
-    """Raises ConversionError."""
-    try:
-        _call(limits, _convert, target, graph, path, least_seconds=TIMEOUT_SECONDS)
-    except ChildLostError as error:
-        raise ConversionError(f"the converter {error}") from None
+    """Raises ConversionError, as do the next two."""
+    _tool("converter", limits, target.convert, graph, path)
+
+
+def quantise(quantiser: Quantiser, setting: Setting, path: Path, limits: Limits) -> None:
+    _tool("quantiser", limits, quantiser.quantise, setting, path)
+
+
+def layers(quantiser: Quantiser, limits: Limits) -> list[str]:
+    return _tool("quantiser", limits, quantiser.layers)
 
 
 def measure(
@@ -32,6 +39,13 @@ def measure(
         return dict(zip(edges, _call(limits, _measure, path, names, feeds), strict=True))
     except ChildLostError as error:
         raise ConversionError(f"running the prepared graph {error}") from None
+
+
+def _tool(noun: str, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
+    try:
+        return _call(limits, _guarded, function, *arguments, least_seconds=TIMEOUT_SECONDS)
+    except ChildLostError as error:
+        raise ConversionError(f"the {noun} {error}") from None
 
 
 def _call(
@@ -60,8 +74,8 @@ def _measure(path: Path, names: list[str], feeds: Feeds) -> list[tuple[int, ...]
 
 
 # The makers' libraries share no kind of error, so this takes any.
-def _convert(target: Target, graph: Prepared, path: Path) -> None:
+def _guarded(function: Callable[..., Result], *arguments: Any) -> Result:
     try:
-        target.convert(graph, path)
+        return function(*arguments)
     except Exception as error:
         raise ConversionError(run_error(error).cause, getattr(error, "ops", ())) from None

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
+from graphwright.data.budget import Budget
 from graphwright.errors import ConfigError, ModelError, install_command
 from graphwright.export.lowering.spelling import Work
+from graphwright.export.setting import Precision
 from graphwright.graph.dtypes import Array
-from graphwright.graph.narrowing import MIN_ELEMENTS, Narrow, Narrowed, narrowed, obstacle
 from graphwright.runners.runner import FileRunner, Port
 
 
@@ -55,21 +55,8 @@ class Prepared:
     signature: str | None
     inputs: list[Port]
     outputs: list[Port]
-    weights: Narrow | None
     bcq: BcqData | None
     cells: list[SvdfCell] = field(default_factory=list)
-
-    def narrow(self, weights: Array) -> Narrowed | None:
-        """How to store one of the converted model's constants, or None to leave it."""
-        to = self.weights
-        if not to or weights.dtype != np.float32 or weights.size < MIN_ELEMENTS:
-            return None
-        if obstacle(weights, to):
-            return None
-        # Converters reorder axes, so the channels are taken to lie where a scale does most good.
-        axes = [at for at, size in enumerate(weights.shape) if 1 < size <= weights.size // 8]
-        choices = (narrowed(weights, to, [at]) for at in (axes if to == "int8" and axes else [0]))
-        return min(choices, key=lambda each: float(np.square(each.widened() - weights).sum()))
 
 
 def imported(path: Path) -> Any:
@@ -81,7 +68,7 @@ def imported(path: Path) -> Any:
     return graph
 
 
-class Target(BaseModel, ABC):
+class Target(Precision, ABC):
     """A runtime to export to. Raise `version` when the same options give another file.
 
     `convert` is called in the sandbox, and only it imports the maker's packages.
@@ -89,11 +76,11 @@ class Target(BaseModel, ABC):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    name: ClassVar[str]
+    kind: ClassVar[str]
     version: ClassVar[str]
-    title: ClassVar[str]
-    # The first suffix is that of the file which consumers open.
-    suffixes: ClassVar[tuple[str, ...]]
+    # The first is that of the file which consumers open.
+    extensions: ClassVar[tuple[str, ...]]
+    default_label: ClassVar[str] = ""
     converter: ClassVar[str]
     runner: ClassVar[type[FileRunner]]
     # What the extra of the same name installs.
@@ -103,17 +90,19 @@ class Target(BaseModel, ABC):
     distrusted: ClassVar[tuple[str, ...]] = ()
     # Whether it keeps the names of inputs apart from those of outputs.
     has_signatures: ClassVar[bool] = False
+    has_open_shapes: ClassVar[bool] = True
     has_svdf: ClassVar[bool] = False
     carries_bcq: ClassVar[bool] = False
 
+    name: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$",
+        description="Tells it from the target's other exports: `npu` gives m.npu.tflite.",
+    )
     required: bool = Field(
         True, description="Whether the model is rejected when this export fails."
     )
-    weights: Literal["float32", "float16", "int8"] | None = Field(
-        None,
-        description="How weights are stored. "
-        "Default: as the recipe's `compress` stores them, else float32.",
-    )
+    budget: Budget | None = Field(None, description="In place of the recipe's, for this export.")
     signature: str | None = Field(
         None,
         description="Which of a SavedModel's signatures to export. "
@@ -125,8 +114,17 @@ class Target(BaseModel, ABC):
     )
 
     @property
-    def is_lossy(self) -> bool:
-        return self.weights in ("float16", "int8")
+    def export_name(self) -> str:
+        """What the log calls this export."""
+        return self.name or self.kind
+
+    @property
+    def label(self) -> str:
+        return self.name or self.default_label
+
+    @property
+    def suffixes(self) -> list[str]:
+        return [f".{self.label}" * bool(self.label) + each for each in self.extensions]
 
     def named_apart(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Port]:
         """The outputs. Where names are shared, one that has an input's key gets `:0` after it."""
@@ -144,8 +142,8 @@ class Target(BaseModel, ABC):
                 is_there = False
             if not is_there:
                 raise ConfigError(
-                    f"export {self.name} needs {module}, which is not installed; "
-                    f"run {install_command(self.name)}"
+                    f"export {self.kind} needs {module}, which is not installed; "
+                    f"run {install_command(self.kind.replace('_', '-'))}"
                 )
 
     def converter_version(self) -> str:

@@ -124,7 +124,7 @@ def _fetch_export(location: str, kind: type[FileRunner], scratch: Path) -> Path:
     target().require_installed()
     folder, name = split(absolute(location))
     store, paths = open_store(folder), []
-    for each in (name, *(str(PurePosixPath(name).with_suffix(s)) for s in target.suffixes[1:])):
+    for each in (name, *(str(PurePosixPath(name).with_suffix(s)) for s in target.extensions[1:])):
         if (entry := store.stat(each)) is None:
             raise ConfigError(f"{store.uri(each)} does not exist")
         paths.append(store.fetch(entry, scratch))

@@ -73,7 +73,7 @@ class _Interpreter:
             found = self._invoke(fed)
         else:
             found = self.interpreter.get_signature_runner(self._key)(**fed)
-        return _Outputs({name: real(value, self.outputs[name]) for name, value in found.items()})
+        return Outputs({name: real(value, self.outputs[name]) for name, value in found.items()})
 
     def _invoke(self, feeds: Feeds) -> Feeds:
         interpreter = self.interpreter
@@ -86,7 +86,7 @@ class _Interpreter:
         return {name: interpreter.get_tensor(each["index"]) for name, each in self.outputs.items()}
 
 
-class _Outputs(Feeds):
+class Outputs(Feeds):
     def __missing__(self, name: str) -> Array:
         if name.endswith(":0"):
             return self[name.removesuffix(":0")]

@@ -154,6 +154,7 @@ def _cost(runner: Runner, feeds: Feeds) -> Cost:
             seconds.append(time.process_time() - started)
         # The kernel counts pages in batches, and can miss the whole of a small model.
         added = None if before is None else max(_status_bytes("VmHWM") - before, runner.size)
+    added = runner.fixed_memory() or added
     return Cost(min(seconds) * 1000, added and added / 2**20, _cpu_name())
 
 

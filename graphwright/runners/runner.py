@@ -105,6 +105,10 @@ class Runner(ABC):
     def load(self, is_timed: bool = False) -> AbstractContextManager[Run]:
         """Raises RunError, and so does the run. A timed one keeps to one thread where it can."""
 
+    def fixed_memory(self) -> int | None:
+        """The bytes that the runtime sets aside for the artefact, if it takes no others."""
+        return None
+
 
 @dataclass(frozen=True)
 class FileRunner(Runner):

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph
 from graphwright.analysis.ops import RESHAPING_OPS
+from graphwright.data.budget import Budget
 from graphwright.data.samples import Batch, Dataset, Samples
 from graphwright.errors import UnverifiedError, counted, listed
 from graphwright.graph.dtypes import Array, dtype_for
@@ -27,7 +28,7 @@ from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.program import Feeds
 from graphwright.verify.compare import DEFAULT_TOLERANCES, Tolerances, is_rounding
 from graphwright.verify.judge import Finding, SampleTrial, Standard, Suspect, describe_gap, weigh
-from graphwright.verify.options import Budget, VerifyOptions
+from graphwright.verify.options import VerifyOptions
 from graphwright.verify.pair import Pair
 from graphwright.verify.trials import NoInputRunsError, Record, Trial, record, trial_name
 
@@ -183,7 +184,7 @@ class Baseline:
         self.dataset, self._on_samples = dataset, Outcomes(())
         if not dataset.count:
             return
-        self._on_samples = measure(self.program, map(self._steps, dataset.batches()), self.limits)
+        self._on_samples = measure(self.program, map(self.steps, dataset.batches()), self.limits)
         if self._on_samples.stop:
             raise UnverifiedError(f"Running the source on the samples {self._on_samples.stop}.")
         for batch, outcome in zip(dataset.batches(), self._on_samples, strict=True):
@@ -191,7 +192,7 @@ class Baseline:
                 where = trial_name(Trial([], {}, set(), 0, batch.numbers))
                 raise UnverifiedError(f"The source fails {where}: {outcome.discreet()}.")
 
-    def _steps(self, batch: Batch) -> list[Feeds]:
+    def steps(self, batch: Batch) -> list[Feeds]:
         """An input that has no samples is given what it had beside the first batch."""
         assert self._first_sample is not None
         first, name = self._first_sample.steps[0], self.dataset.given[0]
@@ -216,7 +217,7 @@ class Baseline:
         unsteady = self._first_sample.unsteady if self._first_sample else set()
         for batch, results in zip(self.dataset.batches(), self._on_samples, strict=True):
             assert not isinstance(results, RunError)
-            trial = SampleTrial(self._steps(batch), results, set(), 0, batch.numbers, batch=batch)
+            trial = SampleTrial(self.steps(batch), results, set(), 0, batch.numbers, batch=batch)
             trial.distrust(unsteady)
             yield trial
         yield from self._generated

@@ -5,21 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphwright.analysis.shapes import most_exact
+from graphwright.data.budget import Budget
 from graphwright.data.makers import Default
 from graphwright.data.spec import InputSpec
 from graphwright.errors import ModelError, UnverifiedError, did_you_mean, listed
 from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import DTYPES
-from graphwright.graph.interface import Claim, entry_points, tensor_names
+from graphwright.graph.interface import Claim
 from graphwright.graph.model import Side
 from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.ports import entry_points, tensor_names
 from graphwright.runners.runner import FileRunner, Port, RunError, as_run_error
 from graphwright.runtime.child import ChildLostError
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
 from graphwright.verify.entries import DEFAULT_SIGNATURE, EntryPoint, pair_entries, source_side
 from graphwright.verify.judge import Finding, verdict_on
-from graphwright.verify.options import Budget
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.verdict import Verdict
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from graphwright.data.budget import Budget
 from graphwright.data.samples import Batch
 from graphwright.errors import counted, listed
 from graphwright.graph.dtypes import Array
@@ -21,7 +22,6 @@ from graphwright.verify.metrics import (
     require_measurable,
     worst,
 )
-from graphwright.verify.options import Budget
 from graphwright.verify.trials import Trial, trial_name
 from graphwright.verify.verdict import Evidence, Verdict
 

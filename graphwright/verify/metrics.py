@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.data.budget import Budget
 from graphwright.errors import ConfigError, counted
 from graphwright.graph.dtypes import Array, is_float
-from graphwright.verify.options import Budget
 
 # Relative to an output's size. An untrained softmax is uniform, and its range is only rounding.
 _LEAST_RANGE = 1e-4

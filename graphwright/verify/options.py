@@ -1,9 +1,10 @@
 """A recipe's `verify` section."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from graphwright.data.budget import Budget
 from graphwright.data.spec import Feed, Finite
 
 FloatName = Literal["float16", "bfloat16", "float32", "float64"]
@@ -18,37 +19,6 @@ class Tolerance(_Section):
 
     rtol: Finite | None = Field(None, ge=0, description="Relative to the element.")
     atol: Finite | None = Field(None, ge=0, description="Relative to the tensor's largest element.")
-
-
-class Budget(_Section):
-    """How far a lossy step may move each output."""
-
-    max_error: Finite | None = Field(
-        None, ge=0, description="The largest error, relative to the output's range."
-    )
-    agreement: Finite | None = Field(
-        None, gt=0, le=1, description="The least share of argmaxes that must stay the same."
-    )
-
-    cosine: Finite | None = Field(
-        None, gt=0, le=1, description="The least cosine similarity of any row, for embeddings."
-    )
-    accuracy_drop: Finite | None = Field(
-        None, ge=0, lt=1, description="The most accuracy that may be lost on labelled samples."
-    )
-    allow_generated: bool = Field(
-        False, description="With no samples, measure on generated inputs, which says little."
-    )
-
-    def limits(self) -> dict[str, float]:
-        """By metric."""
-        return self.model_dump(exclude={"allow_generated"}, exclude_none=True)
-
-    @model_validator(mode="after")
-    def _sets_a_limit(self) -> Self:
-        if not self.limits():
-            raise ValueError("give at least one of accuracy_drop, cosine, max_error and agreement")
-        return self
 
 
 class VerifyOptions(_Section):

@@ -120,7 +120,7 @@ def test_a_missing_extra_stops_the_command_before_any_work(local_site, command):
     ("export", "message"),
     [
         (["tflite"], "no target 'tflite'"),
-        (["onnx", "onnx"], "onnx is named twice"),
+        (["onnx", "onnx"], "give it a `name`"),
         ([{"litert": {"weight": "int8"}}], "unknown key 'weight'; did you mean 'weights'"),
         ([{"litert": {"weights": "int8"}}], "litert gives up precision"),
     ],

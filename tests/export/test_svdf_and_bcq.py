@@ -104,9 +104,12 @@ def test_preserve_keeps_every_tensor_under_its_name(tmp_path):
     assert found["b/bcqinfo_size_of_clusters"].tolist() == [32, -7]
 
 
-@pytest.mark.parametrize("weights", ["float32", "int8"])
-def test_nothing_folds_into_bcq_weights_or_narrows_them(tmp_path, weights):
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "int8"}, {"activations": "dynamic"}, {"activations": "int8"}]
+)
+def test_nothing_folds_into_bcq_weights_or_narrows_them(tmp_path, options):
     random = np.random.default_rng(0)
+    np.savez(tmp_path / "s.npz", x=random.normal(size=(200, 32)))
     source = graph(
         placeholder("x", [None, 32]),
         *bundle("a", [32], [3], do_w_x=False),
@@ -122,15 +125,14 @@ def test_nothing_folds_into_bcq_weights_or_narrows_them(tmp_path, weights):
         source,
         outputs=["y"],
         rewrites=["fold", {"bcq": {"mode": "metadata"}}],
-        export=[{"litert": {"weights": weights}}],
-        verify={"budget": {"max_error": 0.02}},
+        export=[{"litert": options}],
+        verify={"samples": str(tmp_path / "s.npz"), "budget": {"max_error": 0.3}},
     )
-    ops = [op for op in litert_ops(file_of(result)) if op != "RELU"]
-    assert ops == ["DEQUANTIZE"] * (weights == "int8") + [
-        "FULLY_CONNECTED",
-        "MUL",
-        "FULLY_CONNECTED",
-    ]
+    assert litert_ops(file_of(result))[0] == "FULLY_CONNECTED"
+    assert result.exports[0]["verification"] == ("approximate" if options else "equivalent")
+    listed = outputs_of(file_of(result))
+    assert list(listed)[:3] == ["one_compiler/bcqinfo_one_metadata", "y", "a/bcqinfo_do_w_x"]
+    np.testing.assert_array_equal(listed["a"], run(source, "a"))
     loaded = interpreter(file_of(result))
     layer = next(each for each in loaded._get_ops_details() if each["op_name"] == "FULLY_CONNECTED")
     np.testing.assert_array_equal(loaded.get_tensor(layer["inputs"][1]), run(source, "a").T)

@@ -23,7 +23,7 @@ def test_the_page(folder):
     Path("recipe.yaml").write_text(first)
     _, table = run_commands(*blocks(PAGE, "sh"))
     assert len(re.findall(r"published\W+equivalent", table)) == 3
-    assert all(parse_recipe(YAML(typ="safe").load(each)).rewrites for each in others)
+    assert all(parse_recipe(YAML(typ="safe").load(each)).as_data(defaults=False) for each in others)
     for page, names in ((PAGE, Target.model_fields), ("docs/audit.md", EXPORTS)):
         assert [name for name in names if f"`{name}`" not in (ROOT / page).read_text()] == []
 

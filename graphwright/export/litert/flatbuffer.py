@@ -1,6 +1,6 @@
 """Edits a converted .tflite, for what the converter cannot be asked to write."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -8,11 +8,9 @@ import numpy as np
 
 from graphwright.export.target import ConversionError, SvdfCell
 from graphwright.graph.dtypes import Array
-from graphwright.graph.narrowing import Narrowed
 from graphwright.runners.runner import Port
 
 _ACTIVATIONS = {"None": "NONE", "Relu": "RELU", "Relu6": "RELU6", "Tanh": "TANH"}
-_DEQUANTIZE_VERSIONS = {"float16": 3, "int8": 5}
 ABSENT = -1
 _LAST_OLD_CODE = 127
 _DATA_ALIGNMENT = 16
@@ -125,28 +123,6 @@ class Flatbuffer:
             for at, each in enumerate(main.operators)
         }
         main.operators = [main.operators[at] for at in TopologicalSorter(needs).static_order()]
-
-    def narrow(self, how: Callable[[Array], Narrowed | None], spare: Mapping[str, Array]) -> None:
-        """LiteRT widens such weights once, when it prepares the model."""
-        for graph, index, value in list(self.weights()):
-            narrow = (
-                None if any(same_weights(each, value) for each in spare.values()) else how(value)
-            )
-            if narrow is None:
-                continue
-            tensor = graph.tensors[index]
-            stored = self.constant(graph, f"{tensor.name.decode()}/stored", narrow.values)
-            if narrow.scale is not None:
-                parameters = self.schema.QuantizationParametersT()
-                parameters.scale = narrow.scale.ravel()
-                parameters.zeroPoint = np.zeros(narrow.scale.size, np.int64)
-                parameters.quantizedDimension = int(np.argmax(narrow.scale.shape))
-                graph.tensors[stored].quantization = parameters
-            buffer, tensor.buffer = tensor.buffer, 0
-            if all(t.buffer != buffer for each in self.model.subgraphs for t in each.tensors):
-                self.model.buffers[buffer].data = None
-            version = _DEQUANTIZE_VERSIONS[narrow.values.dtype.name]
-            graph.operators.insert(0, self.operator("DEQUANTIZE", [stored], index, version))
 
     def name(self, key: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> None:
         """Give the inputs and outputs their public names, as tensors and in a signature."""

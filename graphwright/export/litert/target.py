@@ -8,6 +8,7 @@ from graphwright.export.litert.seams import Seam, around_weights, opened
 from graphwright.export.lowering.precision import lower_half_precision
 from graphwright.export.lowering.tensor_arrays import lower_tensor_arrays
 from graphwright.export.lowering.tensor_lists import fix_list_shapes
+from graphwright.export.setting import Setting
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.runners.litert import LiteRtRunner
 from graphwright.runners.runner import Port
@@ -19,10 +20,10 @@ _CUSTOM_OPS = frozenset({"AudioSpectrogram", "Mfcc"})
 class LiteRt(Target):
     """A .tflite file of builtin ops, for LiteRT."""
 
-    name: ClassVar[str] = "litert"
-    version: ClassVar[str] = "1"
+    kind: ClassVar[str] = "litert"
+    version: ClassVar[str] = "2"
     title: ClassVar[str] = "LiteRT"
-    suffixes: ClassVar[tuple[str, ...]] = (".tflite",)
+    extensions: ClassVar[tuple[str, ...]] = (".tflite",)
     converter: ClassVar[str] = "tensorflow"
     runner = LiteRtRunner
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert",)
@@ -31,6 +32,7 @@ class LiteRt(Target):
     has_signatures: ClassVar[bool] = True
     has_svdf: ClassVar[bool] = True
     carries_bcq: ClassVar[bool] = True
+    lacked_settings: ClassVar[dict[Setting, str]] = {}
 
     def convert(self, graph: Prepared, path: Path) -> None:
         exact = graph.bcq.weights if graph.bcq else {}
@@ -38,7 +40,9 @@ class LiteRt(Target):
         if file.lacking(exact):
             # The converter has folded a neighbour into them, so it is kept from seeing any.
             file = _converted(graph, around_weights(imported(graph.path), exact))
-        file.narrow(graph.narrow, spare=exact)
+        has_open_batch = any((port.dims or ())[:1] == (-1,) for port in graph.inputs)
+        if self.io == "int8" and has_open_batch and "SHAPE" in map(file.op, file.main.operators):
+            raise ConversionError("an integer accelerator cannot compute shapes as it runs")
         names = [{_public(port): port for port in side} for side in (graph.inputs, graph.outputs)]
         file.name(graph.signature or "serving_default", *names)
         if graph.bcq:

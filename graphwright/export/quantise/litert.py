@@ -20,7 +20,7 @@ class LiteRtQuantiser(Quantiser):
 
     def quantise(self, setting: Setting, path: Path) -> None:
         file = Flatbuffer(self.path.read_bytes())
-        operations = _operations(file)
+        operations, unread = _operations(file), file.lacking(self.exact)
         is_kept = self.are_in(operations, setting.float_layers)
         kept = [
             place
@@ -31,7 +31,7 @@ class LiteRtQuantiser(Quantiser):
             file = self._in_integers(file, setting, kept)
         else:
             store_weights(file, setting, kept, self._is_exact)
-        if lost := file.lacking(self.exact):
+        if lost := [name for name in file.lacking(self.exact) if name not in unread]:
             raise ConversionError(f"the quantiser changed the BCQ weights {lost[0]!r}")
         file.strip()
         path.write_bytes(file.serialised())

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphwright.export.onnx import _graphs as graphs
+from graphwright.export.onnx import graphs
 from graphwright.export.quantise.quantiser import Operation, Quantiser
 from graphwright.export.setting import Setting
 from graphwright.graph.dtypes import Array

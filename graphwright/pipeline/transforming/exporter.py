@@ -1,5 +1,6 @@
 """Makes each export, runs it in its own runtime, and has it judged against the source."""
 
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,13 +12,19 @@ from graphwright.errors import ModelError, UnverifiedError, listed
 from graphwright.export.carried import bcq_data, cells_left, with_bare_svdf
 from graphwright.export.conversion import LackError, write_export
 from graphwright.export.prepare import frozen, shaped
-from graphwright.export.target import Prepared, Target
+from graphwright.export.quantise.quantiser import source_weights
+from graphwright.export.quantise.registry import QUANTISERS
+from graphwright.export.setting import FLOAT, Setting
+from graphwright.export.stamps import stamp
+from graphwright.export.target import BcqData, Prepared, Target
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model, Side
 from graphwright.graph.narrowing import Narrow
 from graphwright.graph.node import Edge
 from graphwright.passes.convert import graphs_kept
-from graphwright.rewrites.cluster.svdf_function import SVDF
+from graphwright.pipeline.transforming.candidates import Files
+from graphwright.pipeline.transforming.search import Tried, search
+from graphwright.rewrites.cluster.svdf import SVDF
 from graphwright.runners.measure import Cost
 from graphwright.runners.runner import FileRunner, Port
 from graphwright.storage.scratch import scratch_folder
@@ -28,16 +35,19 @@ from graphwright.verify.files import FileCheck, Inputs
 from graphwright.verify.judge import Finding, verdict_on
 from graphwright.verify.verdict import DifferenceError, Verdict
 
+Status = Literal["verified", "rejected", "failed"]
+
 
 @dataclass(frozen=True)
 class Exported:
     """`rejected` is a file that was made and is not shown to be right, and `failed` no file."""
 
-    status: Literal["verified", "rejected", "failed"]
+    status: Status
     verdict: Verdict | None = None
     error: str | None = None
     cost: Cost | None = None
     warnings: list[str] = field(default_factory=list)
+    tried: list[Tried] = field(default_factory=list)
 
 
 class _Converted(NamedTuple):
@@ -57,10 +67,14 @@ def export(
     target: Target,
     path: Path,
     compressed: Narrow | None = None,
+    live: Setting | None = None,
 ) -> Exported:
-    """Write the target's file of an output. `compressed` is how `compress` stores weights."""
+    """Write the target's file of an output.
+
+    `compressed` is how `compress` stores weights, and `live` what the last search chose.
+    """
     try:
-        return _Export(verifier, output, claims, target, path).made(compressed)
+        return _Export(verifier, output, claims, target, path).made(compressed, live)
     except DifferenceError as error:
         return _rejected(target, Verdict("different", str(error)))
     except UnverifiedError as error:
@@ -80,7 +94,8 @@ class _Export:
         self, verifier: Verifier, output: Model, claims: list[Claim], target: Target, path: Path
     ) -> None:
         self.target, self.path, self.limits = target, path, verifier.baselines.limits
-        self.budget = verifier.options.budget
+        self.budget = target.budget or verifier.options.budget
+        self.options = verifier.options.model_copy(update={"budget": self.budget})
         (index,) = graphs_kept(replace(output, files={}), "graphdef")
         side, claim = Side(output, output.graphs[index]), claims[index]
         self.output, claim = with_bare_svdf(side, claim) if target.has_svdf else (side, claim)
@@ -92,35 +107,65 @@ class _Export:
         check.outputs = dict(zip(keys, apart, strict=True))
         self.renamed = [port for key, port in check.outputs.items() if port != keys[key]]
 
-    def made(self, compressed: Narrow | None) -> Exported:
+    def made(self, compressed: Narrow | None, live: Setting | None) -> Exported:
         """The conversion is held to the tolerance before any precision is given up."""
-        stated = self.check.with_shapes(self.target.shapes)
-        weights = self.target.weights or compressed
-        if weights not in (None, "float32"):
-            self.check.baseline(stated, self.budget)  # Without samples, the work would be wasted.
+        target, stated = self.target, self.check.with_shapes(self.target.shapes)
+        settings, warnings = target.settings(compressed), []
+        try:
+            if settings != [FLOAT]:  # Without samples, the work would be wasted.
+                self.check.baseline(stated, self.budget)
+        except UnverifiedError as error:
+            if not target.choose or FLOAT not in settings:
+                raise
+            settings = [FLOAT]
+            warnings.append(f"The {target.export_name} export stays in float32. {error}")
         file = self._converted(stated)
-        finding, runner = file.finding, self._runner(file.inputs)
+        finding, tried = file.finding, list[Tried]()
         if finding.wrong:
             finding.difference = f"{self._culprit(file)} {finding.difference}"
-        elif weights and weights != "float32" and not (finding.difference or finding.doubt):
-            self._write(file.graph, file.inputs, file.outputs, file.baseline, self.path, weights)
-            baseline = self.check.baseline(file.inputs, self.budget)
-            finding = self.check.judge(runner, baseline, self.budget)
+        elif settings != [FLOAT] and not (finding.difference or finding.doubt):
+            with scratch_folder() as scratch:
+                files, setting = self._candidates(file, scratch), settings[0]
+                if target.choose:
+                    tried = search(files, target.choose, settings, live)
+                    best = next((each for each in tried if each.chosen), tried[0])
+                    if not best.chosen:
+                        status: Status = "rejected" if best.bytes else "failed"
+                        return Exported(status, error=best.reason, tried=tried)
+                    setting = best.setting
+                finding = files.judged(setting)
+                if setting != FLOAT:
+                    for each in files.made(setting).path.parent.iterdir():
+                        shutil.copyfile(each, self.path.with_name(each.name))
         fixed = [port for key, port in file.inputs.items() if port.dims != stated[key].dims]
         notes = [
             f"The input {each.name!r} has the shape {list(each.dims or ())}." for each in fixed
         ]
         notes += (*self.check.notes(file.baseline, file.inputs), *self._notes())
+        notes += (f"The search chose {each.setting}." for each in tried if each.chosen)
         verdict = verdict_on([finding], self.budget, notes)
         if verdict.kind in ("different", "unverified"):
-            return _rejected(self.target, verdict)
-        warnings = [
-            f"The {self.target.name} export takes {each.name!r} only in the shape "
+            return _rejected(target, verdict)
+        warnings += (
+            f"The {target.export_name} export takes {each.name!r} only in the shape "
             f"{list(each.dims or ())}, because it failed with the shape left open. Choose another "
             "in its `shapes`."
             for each in fixed
-        ]
-        return Exported("verified", verdict, None, file.baseline.cost(runner), warnings)
+            if target.has_open_shapes
+        )
+        cost = file.baseline.cost(self._runner(file.inputs))
+        return Exported("verified", verdict, None, cost, warnings, tried)
+
+    def _candidates(self, file: _Converted, scratch: Path) -> Files:
+        bcq = self._bcq(file.outputs)
+        weights = source_weights(file.graph.graphs[0])
+        quantiser = QUANTISERS[self.path.suffix](
+            self.path, scratch, (), weights, bcq.weights if bcq else {}
+        )
+        baseline, runner = self.check.baseline(file.inputs, self.budget), self._runner(file.inputs)
+        return Files(
+            self.target, quantiser, self.check, baseline, runner, file.finding, self.options
+        )
 
     def _converted(self, stated: Inputs) -> _Converted:
         """Shapes stay as open as the model has them, unless the file then fails to convert or run.
@@ -132,7 +177,10 @@ class _Export:
         model, starts, ends = frozen(self.output, [*stated.values()], [*check.outputs.values()])
         failures: list[ModelError | UnverifiedError | DifferenceError] = []
         # A converter may know a loop only as TensorFlow wrote it, before any folding.
-        for folds, inputs in product((True, False), check.shapes_to_try(stated, baseline)):
+        shapes = check.shapes_to_try(stated, baseline)
+        for folds, inputs in product(
+            (True, False), shapes[0 if self.target.has_open_shapes else -1 :]
+        ):
             if not folds and isinstance(failures[-1], LackError):
                 break
             named = zip(inputs.items(), starts, strict=True)
@@ -160,14 +208,16 @@ class _Export:
         outputs: list[Port],
         baseline: Baseline,
         path: Path,
-        weights: Narrow | None = None,
     ) -> None:
         example = {port.tensor: baseline.usual_feeds[name] for name, port in inputs.items()}
-        bcq = bcq_data(self.output, len(outputs)) if self.target.carries_bcq else None
         signature, ports = self.check.entry.signature, list(inputs.values())
         with scratch_folder() as scratch:
-            plan = Prepared(scratch / "graph.pb", signature, ports, outputs, weights, bcq)
+            plan = Prepared(scratch / "graph.pb", signature, ports, outputs, self._bcq(outputs))
             write_export(self.target, graph.copy(), plan, example, path, self.limits)
+        stamp(path, self.target.label)
+
+    def _bcq(self, outputs: list[Port]) -> BcqData | None:
+        return bcq_data(self.output, len(outputs)) if self.target.carries_bcq else None
 
     def _culprit(self, file: _Converted) -> str:
         """Converts the graph again to return its inner values, and names the first wrong one."""

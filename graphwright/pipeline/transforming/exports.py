@@ -1,10 +1,13 @@
 """A recipe's exports: where their files go, and what the audit log says of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from math import isfinite
 from pathlib import Path
 
-from graphwright.audit.rows import Export, Measurement
+from graphwright.audit.rows import Candidate, Export, Measurement
 from graphwright.config.recipe import Recipe
+from graphwright.export.setting import SETTINGS, Setting
 from graphwright.formats.write import Written
 from graphwright.graph.blob import Blob
 from graphwright.graph.interface import Claim
@@ -12,6 +15,7 @@ from graphwright.graph.model import Model
 from graphwright.passes.sequence import Rewritten, step
 from graphwright.pipeline.planning.outputs import export_names
 from graphwright.pipeline.transforming.scores import below_least_accuracy, measurements
+from graphwright.pipeline.transforming.search import Tried
 from graphwright.rewrites.compress import Compress
 from graphwright.runtime.progress import stage
 from graphwright.verify.check import Verifier
@@ -41,6 +45,7 @@ class Exports:
     rows: list[Export] = field(default_factory=list)
     files: dict[str, Written] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
     rejection: str | None = None
 
 
@@ -52,8 +57,9 @@ def make_exports(
     rewritten: Rewritten,
     main: Path,
     is_forced: bool,
+    live: Sequence[Candidate],
 ) -> Exports:
-    """They lie beside `main`, the output's graph file."""
+    """They lie beside `main`, the output's graph file. `live` are the live output's candidates."""
     # Imported here, because most recipes have no export and it takes time.
     from graphwright.pipeline.transforming.exporter import export
 
@@ -62,8 +68,10 @@ def make_exports(
     compressed, exports, failures = next((each.weights for each in steps), None), Exports(), []
     for target in recipe.export:
         names = export_names(target, main.name)
-        with stage(f"export {target.name}"):
-            made = export(verifier, model, claims, target, main.with_name(names[0]), compressed)
+        name, path = target.export_name, main.with_name(names[0])
+        with stage(f"export {name}"):
+            made = export(verifier, model, claims, target, path, compressed, _choice(live, name))
+        exports.candidates += (_candidate(name, *each) for each in enumerate(made.tried))
         verdict = made.verdict
         if verdict and not (made.error or is_forced) and verdict.evidence == "labelled":
             error = below_least_accuracy(verdict, recipe.verify)
@@ -75,8 +83,8 @@ def make_exports(
         exports.files |= files
         exports.rows.append(
             Export(
-                name=target.name,
-                target=target.name,
+                name=name,
+                target=target.kind,
                 status="published" if made.status == "verified" else made.status,
                 error=made.error,
                 verification=verdict.kind if verdict else None,
@@ -91,17 +99,47 @@ def make_exports(
         )
         if verdict and (files or verdict.figures):
             size = size or sum(main.with_name(name).stat().st_size for name in names)
-            exports.measurements += measurements(target.name, verdict, size, made.cost)
+            exports.measurements += measurements(name, verdict, size, made.cost)
         warnings = [] if made.error else made.warnings
         if made.error and target.required:
-            failures.append(f"export {target.name}: {made.error}")
+            failures.append(f"export {name}: {made.error}")
         elif made.error:
-            warnings = [f"The {target.name} export is left out: {made.error.rstrip('.')}."]
+            warnings = [f"The {name} export is left out: {made.error.rstrip('.')}."]
         with step(context := rewritten.contexts[0], "export"):
             for reason in warnings:
                 context.editor.warn(context.graph.main, None, reason)
     exports.rejection = "; ".join(failures) or None
     return exports
+
+
+def _choice(rows: Sequence[Candidate], export: str) -> Setting | None:
+    settings: dict[tuple[str, ...], Setting] = {each[:3]: each for each in SETTINGS}
+    for row in (each for each in rows if each.chosen and each.export == export):
+        if plain := settings.get((row.weights, row.activations, row.io)):
+            return plain._replace(float_layers=tuple(row.float_layers))
+    return None
+
+
+def _candidate(export: str, position: int, tried: Tried) -> Candidate:
+    figures = {name: each.value for name, each in tried.figures.items() if isfinite(each.value)}
+    return Candidate(
+        export=export,
+        position=position,
+        weights=tried.setting.weights,
+        activations=tried.setting.activations,
+        io=tried.setting.io,
+        float_layers=list(tried.setting.float_layers),
+        chosen=tried.chosen,
+        reason=tried.reason or "",
+        bytes=tried.bytes,
+        latency_ms=tried.latency_ms,
+        accuracy=figures.get("accuracy"),
+        accuracy_drop=figures.get("accuracy_drop"),
+        agreement=figures.get("agreement"),
+        max_error=figures.get("max_error"),
+        cosine=figures.get("cosine"),
+        sample_count=tried.sample_count or None,
+    )
 
 
 def placed(rows: list[Export], folder_uri: str | None) -> list[Export]:

@@ -1,6 +1,7 @@
 """An archive's way through the pipeline: each model in it takes the usual steps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from graphwright.config.recipe import Recipe
@@ -34,12 +35,12 @@ def transform_archive(
     size, sha256 = files.main.stat().st_size, hash_files(files)
     whole = Transformed(source_sha256=sha256, nodes_before=0, bytes_before=size, changes=[])
     whole.changes += (kept_member_row(path, cause) for path, cause in kept.items())
-    live = Live((), live.fetch if len(models) == 1 else None, live.is_forced)
+    live = replace(live, source_outputs=(), fetch=live.fetch if len(models) == 1 else None)
     members, parts = dict(source.files), {}
     for number, model in enumerate(models):
         made = parts[model.model] = _rewrite(model, source, recipe, scratch / str(number), live)
         whole.changes += [member_row(model.model), *made.changes] if made.changes else []
-        whole.exports = made.exports
+        whole.exports, whole.candidates = made.exports, made.candidates
         # An export goes beside the archive, under its name.
         for target, row in zip(recipe.export, made.exports, strict=False):
             names = dict(zip(row["files"], export_names(target, output_name), strict=False))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from graphwright.audit.rows import Candidate
 from graphwright.config.recipe import Recipe
 from graphwright.formats.archive import Archive
 from graphwright.formats.container import Container
@@ -22,8 +23,9 @@ def transform_container(
     last_outputs: Sequence[str] = (),
     fetch_live: Callable[[], ModelFiles] | None = None,
     is_forced: bool = False,
+    last_candidates: Sequence[Candidate] = (),
 ) -> Transformed:
-    live = Live(last_outputs, fetch_live, is_forced)
+    live = Live(last_outputs, fetch_live, is_forced, last_candidates)
     if isinstance(source, KerasFile):
         # Imported here, because it brings in all that runs graphs, which most models never need.
         from graphwright.pipeline.transforming.from_keras import transform_keras

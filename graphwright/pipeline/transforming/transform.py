@@ -69,12 +69,13 @@ class Transformed:
 class Live:
     """The output that a new one would replace, and whether the user says to replace it anyway.
 
-    `source_outputs` are its result's. `fetch` gets its graph's files.
+    `source_outputs` and `candidates` are its result's. `fetch` gets its graph's files.
     """
 
     source_outputs: Sequence[str] = ()
     fetch: Callable[[], ModelFiles] | None = None
     is_forced: bool = False
+    candidates: Sequence[Candidate] = ()
 
 
 def transform(
@@ -137,10 +138,12 @@ def transform(
                 if recipe.export and not verdict.rejection:
                     parent = exported_from(recipe, (output, rewritten.claims), exact)
                     path = outcome.files[output_name].path
-                    made = make_exports(verifier, *parent, recipe, rewritten, path, live.is_forced)
+                    made = make_exports(
+                        verifier, *parent, recipe, rewritten, path, live.is_forced, live.candidates
+                    )
                     outcome.exports, outcome.files = made.rows, made.files | outcome.files
                     outcome.measurements += made.measurements
-                    outcome.rejection = made.rejection
+                    outcome.candidates, outcome.rejection = made.candidates, made.rejection
         except InvalidOutputError as error:
             outcome.changes = outcome.changes or error.changes
             outcome.verification, outcome.verification_detail = "different", str(error)

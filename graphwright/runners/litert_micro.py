@@ -1,0 +1,91 @@
+"""Runs a .tflite file in TFLite Micro's interpreter."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from graphwright.runners.litert import Outputs, quantised, real
+from graphwright.runners.runner import FileRunner, Port, RunError, Steps
+from graphwright.runtime.program import Feeds
+
+Result = TypeVar("Result")
+# More than any board has. Pages that the model does not use cost nothing.
+_ARENA_BYTES = 1 << 29
+_ARENA_TOTAL = re.compile(r"Arena allocation total (\d+) bytes")
+_STDERR = 2
+
+
+class MicroRunner(FileRunner):
+    title: ClassVar[str] = "TFLite Micro"
+    suffix: ClassVar[str] = ".tflite"
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        """In the order of the positions by which the interpreter knows them."""
+        from tflite_micro.tensorflow.lite.micro.python.schema_py_generated import Model
+
+        main = Model.GetRootAs(self.path.read_bytes()).Subgraphs(0)
+
+        def port(index: int) -> Port:
+            tensor = main.Tensors(index)
+            name, dims = tensor.Name().decode(), map(tensor.Shape, range(tensor.ShapeLength()))
+            return Port(name, name, True, tuple(dims))
+
+        return (
+            [port(main.Inputs(at)) for at in range(main.InputsLength())],
+            [port(main.Outputs(at)) for at in range(main.OutputsLength())],
+        )
+
+    def open(self, is_timed: bool = False) -> Steps:
+        loaded, (inputs, outputs) = interpreter(self.path.read_bytes()), self.ports()
+        taken = [loaded.get_input_details(at) for at in range(len(inputs))]
+        given = [loaded.get_output_details(at) for at in range(len(outputs))]
+
+        def step(feeds: Feeds) -> Feeds:
+            for at, port in enumerate(inputs):
+                # LiteRT writes a tensor's name without `:0`.
+                value = feeds[port.name if port.name in feeds else f"{port.name}:0"]
+                loaded.set_input(quantised(value, taken[at]).copy("C"), at)
+            if is_timed:
+                loaded.invoke()
+            else:
+                _with_its_words(loaded.invoke)
+            found = {p.name: real(loaded.get_output(at), given[at]) for at, p in enumerate(outputs)}
+            return Outputs({name: value.copy() for name, value in found.items()})
+
+        def run(steps: Sequence[Feeds]) -> list[Feeds]:
+            loaded.reset()
+            return list(map(step, steps))
+
+        return run
+
+    def fixed_memory(self) -> int:
+        """The arena, which is all the RAM that the interpreter uses."""
+        _, words = _with_its_words(interpreter(self.path.read_bytes()).print_allocations)
+        return int(_ARENA_TOTAL.findall(words)[0])
+
+
+def interpreter(content: bytes) -> Any:
+    """For the sandbox alone. Raises RunError."""
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
+    return _with_its_words(lambda: Interpreter.from_bytes(content, arena_size=_ARENA_BYTES))[0]
+
+
+def _with_its_words(call: Callable[[], Result]) -> tuple[Result, str]:
+    """The interpreter gives its figures, and the cause of an error, only on standard error."""
+    with tempfile.TemporaryFile("w+", errors="replace") as file:
+        saved = os.dup(_STDERR)
+        os.dup2(file.fileno(), _STDERR)
+        try:
+            result = call()
+        except RuntimeError as error:
+            file.seek(0)
+            words = re.sub(r"\S+\.(cc|h)\b\S*", "", file.read())
+            raise RunError(" ".join(words.split()) or str(error), is_lasting=True) from None
+        finally:
+            os.dup2(saved, _STDERR)
+            os.close(saved)
+        file.seek(0)
+        return result, file.read()
