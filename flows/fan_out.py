@@ -1,5 +1,6 @@
 """Submits the models' tasks to this machine's threads, or to a Dask cluster."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -7,38 +8,84 @@ from prefect.futures import PrefectFuture, as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from graphwright.audit.rows import Result
-from graphwright.config.pipeline import Workers
+from graphwright.config.pipeline import Pipeline, Workers
 from graphwright.errors import GraphwrightError
 from graphwright.flows.connection import describe
 from graphwright.flows.reporter import Reporter
 from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.publishing.record import Failure
-from graphwright.tasks.models import Batch, BatchResults, fail, publish_models, reason
+from graphwright.pipeline.publishing.together import Waiting
+from graphwright.tasks.models import (
+    Batch,
+    BatchResults,
+    WaitingModels,
+    fail,
+    publish_models,
+    publish_waiting,
+    reason,
+)
 from graphwright.tasks.pool import Pool, PoolClosedError
 from graphwright.tasks.schedule import batches
 
+Listener = Callable[[Result | Waiting | None], None]
 
-def publish_on_threads(
+
+def publish_jobs(
+    jobs: list[Job],
+    run: Run,
+    pipeline: Pipeline,
+    pool: Pool,
+    reporter: Reporter,
+    threads: ThreadPoolTaskRunner[Any],
+) -> None:
+    """Each model on its own, and then together those that change a file which they share."""
+    waiting: dict[str | None, list[Waiting]] = {}
+
+    def done(outcome: Result | Waiting | None) -> None:
+        if isinstance(outcome, Waiting):
+            waiting.setdefault(outcome.job.repository, []).append(outcome)
+        else:
+            reporter.done(outcome)
+
+    if pipeline.workers.dask and jobs:
+        _on_dask(jobs, run, pipeline.workers, pool, reporter, done)
+    else:
+        _on_threads(jobs, run, pipeline.workers, pool, reporter, done, threads)
+    pool.require_open()
+    tasks = (WaitingModels(models, pipeline, run, pool) for models in waiting.values())
+    for future in [threads.submit(publish_waiting, {"waiting": each}) for each in tasks]:
+        outcome = _outcome(future, reporter)
+        for result in outcome.results if isinstance(outcome, BatchResults) else ():
+            done(result)
+
+
+def _outcome(future: PrefectFuture[Any], reporter: Reporter) -> object:
+    outcome: object = future.result(raise_on_failure=False)
+    if isinstance(outcome, BaseException) and not isinstance(outcome, PoolClosedError):
+        reporter.error("a task crashed", outcome)
+    return outcome
+
+
+def _on_threads(
     jobs: list[Job],
     run: Run,
     workers: Workers,
     pool: Pool,
     reporter: Reporter,
+    done: Listener,
     threads: ThreadPoolTaskRunner[Any],
 ) -> None:
     """Each model is reported as it ends, whatever its batch."""
     futures = [
-        threads.submit(publish_models, {"batch": Batch(each, run, workers, pool, reporter.done)})
+        threads.submit(publish_models, {"batch": Batch(each, run, workers, pool, done)})
         for each in batches(jobs, workers.count)
     ]
     for future in futures:
-        outcome: object = future.result(raise_on_failure=False)
-        if isinstance(outcome, BaseException) and not isinstance(outcome, PoolClosedError):
-            reporter.error("a task crashed", outcome)
+        _outcome(future, reporter)
 
 
-def publish_on_dask(
-    jobs: list[Job], run: Run, workers: Workers, pool: Pool, reporter: Reporter
+def _on_dask(
+    jobs: list[Job], run: Run, workers: Workers, pool: Pool, reporter: Reporter, done: Listener
 ) -> None:
     """Models are reported a batch at a time. Those of a batch that the cluster loses fail."""
     from prefect_dask import DaskTaskRunner
@@ -61,10 +108,10 @@ def publish_on_dask(
                 outcome = error
             if isinstance(outcome, BatchResults):
                 for result in outcome.results:
-                    reporter.done(result)
+                    done(result)
             else:
                 for job in submitted[future]:
-                    reporter.done(_lost(job, run, pool, reason(outcome)))
+                    done(_lost(job, run, pool, reason(outcome)))
 
 
 def _lost(job: Job, run: Run, pool: Pool, cause: str) -> Result | None:

@@ -19,7 +19,7 @@ from graphwright.config.pipeline import Pipeline
 from graphwright.errors import ConfigError, GraphwrightError, did_you_mean
 from graphwright.flows.alerts import alert_of_kill, alert_of_run, alerting_of_crash
 from graphwright.flows.artifacts import leave_summary
-from graphwright.flows.fan_out import publish_on_dask, publish_on_threads
+from graphwright.flows.fan_out import publish_jobs
 from graphwright.flows.pipeline import load_installed
 from graphwright.flows.reporter import Reporter
 from graphwright.flows.summary import Summary
@@ -93,10 +93,7 @@ def _publish(
             places = [pipeline.audit, *(each.destination for each in pipeline.repositories)]
             run = replace(run, actor=actor_for(places))
         with reporter.counting(len(jobs)):
-            if pipeline.workers.dask and jobs:
-                publish_on_dask(jobs, run, pipeline.workers, pool, reporter)
-            else:
-                publish_on_threads(jobs, run, pipeline.workers, pool, reporter, threads)
+            publish_jobs(jobs, run, pipeline, pool, reporter, threads)
         pool.require_open()
     summary.results.sort(key=lambda result: (result.repository or "", result.model))
 

@@ -8,11 +8,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed
 
 from graphwright.audit.rows import Result, label
-from graphwright.config.pipeline import Workers
+from graphwright.config.pipeline import Pipeline, Workers
 from graphwright.errors import GraphwrightError, TransientError
 from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.process import process
 from graphwright.pipeline.publishing.record import Failure, record_failure
+from graphwright.pipeline.publishing.together import Waiting, publish_together
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.progress import showing_stages
 from graphwright.storage.locations import open_store
@@ -32,7 +33,7 @@ class Batch:
         run: Run,
         workers: Workers,
         pool: Pool | None = None,
-        listener: Callable[[Result | None], None] | None = None,
+        listener: Callable[[Result | Waiting | None], None] | None = None,
     ):
         self.jobs = jobs
         self.run = run
@@ -50,7 +51,7 @@ class Batch:
 class BatchResults:
     """A result for each job of a batch, or None where a concurrent run published it first."""
 
-    def __init__(self, results: list[Result | None]):
+    def __init__(self, results: list[Result | Waiting | None]):
         self.results = results
 
 
@@ -64,7 +65,35 @@ def publish_models(batch: Batch) -> State[BatchResults]:
             results.append(_publish(job, batch, pool))
         if batch.listener:
             batch.listener(results[-1])
-    bad = [result for result in results if result and result.status != "published"]
+    return _state(results)
+
+
+class WaitingModels:
+    """One repository's, for the task that publishes them together."""
+
+    def __init__(self, models: list[Waiting], pipeline: Pipeline, run: Run, pool: Pool):
+        self.models, self.pipeline, self.run, self.pool = models, pipeline, run, pool
+        self.name = f"{len(models)} of {models[0].job.repository} that share files"
+
+
+@task(name="publish", task_run_name="{waiting.name}", cache_policy=NO_CACHE, persist_result=False)
+def publish_waiting(waiting: WaitingModels) -> State[BatchResults]:
+    models, run, pool = waiting.models, waiting.run, waiting.pool
+    seconds = waiting.pipeline.workers.timeout_seconds * len(models)
+    try:
+        results = pool.call(
+            publish_together, waiting.pipeline, models, run, timeout_seconds=seconds
+        )
+    except PoolClosedError:
+        raise
+    except Exception as error:
+        cause = f"its worker {error}" if isinstance(error, ChildLostError) else reason(error)
+        results = [fail(each.job, run, pool, cause, Failure.PASSING) for each in models]
+    return _state([*results, *[None] * (len(models) - len(results))])
+
+
+def _state(results: list[Result | Waiting | None]) -> State[BatchResults]:
+    bad = [each for each in results if isinstance(each, Result) and each.status != "published"]
     if not bad:
         return Completed(data=BatchResults(results))
     message = f"{len(bad)} of {len(results)} not published: {bad[0].as_row()['error']}"
@@ -88,7 +117,7 @@ def _marked_as_started(job: Job, run: Run) -> Iterator[None]:
             attempts.clear(open_store(job.audit), marks)
 
 
-def _publish(job: Job, batch: Batch, pool: Pool) -> Result | None:
+def _publish(job: Job, batch: Batch, pool: Pool) -> Result | Waiting | None:
     limit = batch.workers.memory_limit_mib
     try:
         with showing_stages(label(job.repository, job.model)) as on_stage:

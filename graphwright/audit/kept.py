@@ -31,6 +31,9 @@ class KeptFiles:
     def has(self, sha256: str) -> bool:
         return self.store.stat(self._folder + sha256) is not None
 
+    def uri(self, sha256: str) -> str:
+        return self.store.uri(self._folder + sha256)
+
     def add(self, sha256: str, path: Path) -> None:
         self.store.put(self._folder + sha256, path)
 

@@ -1,31 +1,32 @@
 """What a rollback and a withdrawal share: each commits like a run, and then holds the model."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from graphwright.audit import keys
 from graphwright.audit.history import History
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.config.pipeline import Pipeline, Repository
-from graphwright.errors import GraphwrightError, ModelError
-from graphwright.formats.container import Container
-from graphwright.formats.files import is_shared
+from graphwright.errors import GraphwrightError, ModelError, StorageError
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SavedModel
 from graphwright.graph.change import Change
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.planning.job import held_state
+from graphwright.pipeline.planning.holds import HELD_WITHOUT_SOURCE
+from graphwright.pipeline.planning.outputs import own_files
 from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files
-from graphwright.pipeline.planning.plan import list_repository
-from graphwright.pipeline.publishing.publish import Publication
+from graphwright.pipeline.planning.plan import list_repository, protected_folders
+from graphwright.pipeline.publishing.ownership import Delivery
+from graphwright.pipeline.publishing.sharing import Sharing
 from graphwright.pipeline.publishing.upkeep import mend_outputs
 from graphwright.storage.locations import open_store
-from graphwright.storage.store import ConflictError, Entry
+from graphwright.storage.store import ConflictError
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,7 @@ class Operation:
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if not self.dry_run:
-            mend_outputs(self.pipeline, self.warnings.append)
+        self.unmended = set() if self.dry_run else mend_outputs(self.pipeline, self.warnings.append)
         self.log = AuditLog(self.pipeline.audit)
         self.history = History(self.log)
         destinations = (each.destination for each in self.pipeline.repositories)
@@ -73,8 +73,8 @@ class Operation:
 class _Hold(Placement):
     held: str
 
-    def state(self, destination: dict[str, Entry]) -> str:
-        return self.held
+    def state_basis(self, result: Result) -> tuple[str, bool]:
+        return self.held, False
 
 
 class Outputs:
@@ -85,6 +85,7 @@ class Outputs:
         self.name = repository.name
         self.store = open_store(repository.destination)
         self.listings = list_repository(operation.pipeline, repository)
+        self._protected = protected_folders(operation.pipeline, repository)
         self.jobs = {job.model: job for job in self.listings.jobs}
 
     def files_of(self, result: Result) -> list[PublishedFile]:
@@ -92,71 +93,48 @@ class Outputs:
             return files
         raise ModelError(f"its output went to {result.output_uri}, outside today's destination")
 
-    def container_of(self, result: Result, shared: Sequence[str]) -> Container:
-        *others, main = self.files_of(result)
-        is_file = result.output_uri == self.store.uri(main.key)
-        job = self.jobs.get(result.model)
-        return replace(
+    @cached_property
+    def sharing(self) -> Sharing:
+        history = self._operation.history
+        live = (history.current(self.name, model) for model in history.models(self.name))
+        return Sharing.of(self.listings, self._repository.destination, filter(None, live))
+
+    def delivery(
+        self, result: Result, like: Result, files: Mapping[str, Path], changes: Sequence[Change]
+    ) -> Delivery:
+        """One that also holds the model. `like` is the result whose place it takes."""
+        operation, model = self._operation, result.model
+        if self.name in operation.unmended:
+            raise StorageError("what an interrupted run left there must be mended first")
+        *others, main = self.files_of(like)
+        is_file = like.output_uri == self.store.uri(main.key)
+        job, newest = self.jobs.get(model), next(operation.history.committed(self.name, model))
+        output = replace(
             file_container(main.key) if is_file else SavedModel(main.key),
-            side=tuple(file.key for file in others if not is_shared(file.name)),
-            shared=tuple(shared),
+            side=tuple(file.key for file in others if not file.is_shared),
+            shared=tuple(file.key for file in others if file.is_shared),
             host=job.output.host if job else None,
         )
-
-    def is_used_by_others(self, key: str, model: str) -> bool:
-        return bool(self._users.get(key, set()) - {model})
-
-    def forget(self, model: str) -> None:
-        for users in self._users.values():
-            users.discard(model)
-
-    @cached_property
-    def _users(self) -> dict[str, set[str]]:
-        """For each shared file, the models whose output lists it."""
-        history, users = self._operation.history, dict[str, set[str]]()
-        for model in history.models(self.name):
-            result = history.current(self.name, model)
-            for file in published_files(result, self._repository.destination) if result else ():
-                if is_shared(file.name):
-                    users.setdefault(file.key, set()).add(model)
-        return users
-
-    def commit(
-        self,
-        result: Result,
-        changes: Sequence[Change],
-        files: dict[str, Path],
-        scratch: Path,
-        **place: Any,
-    ) -> str | None:
-        """Publish `files` in a place, hold the model, and return the new row's id."""
-        operation, model = self._operation, result.model
-        if operation.dry_run:
-            return None
-        commits = operation.log.commits(self.name, model).get(model, [])
-        newest = next(operation.history.committed(self.name, model))
-        if all(each.key != newest.commit for each in commits):
-            raise ConflictError("another run has just published it")
-        job = self.jobs.get(model)
+        existing = own_files(output, self.listings.paths)
         hold = _Hold(
             repository=self.name,
             model=model,
             destination=self._repository.destination,
+            output=output,
             audit=operation.pipeline.audit,
-            commits=tuple(commits),
+            existing=tuple(self.listings.destination[key] for key in existing),
+            commits=(keys.Commit(keys.generation_of(newest.commit), "", newest.commit or ""),),
             keeps=operation.pipeline.keep > 0,
-            held=held_state(job),
-            **place,
+            protected=self._protected,
+            takes_over=False,
+            held=job.hold.state() if job and not operation.dry_run else HELD_WITHOUT_SOURCE,
         )
-        result = replace(result, changes_sha256=AuditLog.seal(result, changes))
-        committed = Publication(hold, files, scratch).publish(result, changes, force=False)
-        return committed.result_id if committed else None
+        return Delivery(hold, result, files, [newest], changes)
 
-    def attempt(self, model: str, act: Callable[[], Action]) -> Action:
-        """One model's fault does not stop the others."""
+    def attempt(self, models: Sequence[str], act: Callable[[], list[Action]]) -> list[Action]:
+        """A fault of these models does not stop the others."""
         try:
             return act()
-        except ConflictError as error:
-            return Action(self.name, model, "failed", f"{error}; run this command again")
         except (GraphwrightError, OSError) as error:
-            return Action(self.name, model, "failed", str(error))
+            advice = "; run this command again" * isinstance(error, ConflictError)
+            return [Action(self.name, model, "failed", f"{error}{advice}") for model in models]

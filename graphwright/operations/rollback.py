@@ -1,5 +1,7 @@
 """Restores the outputs that a run replaced or withdrew, from the copies in the audit log."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -9,21 +11,25 @@ import pyarrow.compute as pc
 
 from graphwright.audit import keys
 from graphwright.audit.kept import KeptFiles
+from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result, label
 from graphwright.audit.scope import Scope
 from graphwright.config.globs import Globs
 from graphwright.config.pipeline import Pipeline, Repository
-from graphwright.errors import ConfigError, ModelError
-from graphwright.formats.files import is_shared
+from graphwright.errors import ConfigError, GraphwrightError, ModelError
 from graphwright.graph.change import Change
 from graphwright.operations.operation import Action, Operation, Outputs
-from graphwright.pipeline.planning.outputs import own_files
 from graphwright.pipeline.planning.placement import PublishedFile, published_files
-from graphwright.pipeline.publishing.publish import fetch_as_published
+from graphwright.pipeline.publishing.ownership import Delivery
+from graphwright.pipeline.publishing.publish import Outcome, Publication
+from graphwright.pipeline.publishing.sharing import groups
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import in_parallel
 
 _MODELS_AT_ONCE = 8
+
+# A result to restore, and its changes.
+Journal = tuple[Result, list[Change]]
 
 
 def roll_back_run(
@@ -105,24 +111,62 @@ def _before_run(operation: Operation, repository: str, model: str, run_id: str) 
 def _restore_all(operation: Operation, repository: Repository, targets: list[Result]) -> None:
     if not targets:
         return
-    outputs, by_id = Outputs(operation, repository), {each.result_id: each for each in targets}
+    outputs = Outputs(operation, repository)
 
-    def restore(journal: tuple[str, list[Change]]) -> Action:
-        target = by_id[journal[0]]
-        return outputs.attempt(
-            target.model, lambda: _restore(operation, outputs, target, journal[1])
-        )
+    def restore(group: list[Journal]) -> list[Action]:
+        models = [target.model for target, _ in group]
+        return outputs.attempt(models, lambda: _restore(operation, outputs, group))
 
-    journals = operation.history.changes(targets)
-    while some := list(islice(journals, _MODELS_AT_ONCE)):
-        operation.actions += in_parallel(restore, some)
+    together = _in_groups(operation, outputs, targets)
+    while some := list(islice(together, _MODELS_AT_ONCE)):
+        operation.actions += (each for actions in in_parallel(restore, some) for each in actions)
 
 
-def _restore(
-    operation: Operation, outputs: Outputs, target: Result, changes: list[Change]
-) -> Action:
+def _in_groups(
+    operation: Operation, outputs: Outputs, targets: list[Result]
+) -> Iterator[list[Journal]]:
+    """Models go back together if a file that they share does."""
+
+    def shared_files(target: Result) -> set[str]:
+        results = filter(None, [target, operation.history.current(outputs.name, target.model)])
+        files = [f for each in results for f in published_files(each, outputs.store.uri())]
+        listed = Counter((file.key, file.sha256) for file in files if file.is_shared)
+        return {key for (key, _), count in listed.items() if count == 1}
+
+    found = {each.result_id: group for group in groups(targets, shared_files) for each in group}
+    read: dict[str, list[Change]] = {}
+    for result_id, changes in operation.history.changes(targets):
+        read[result_id] = changes
+        if all(each.result_id in read for each in reversed(found[result_id])):
+            yield [(each, read.pop(each.result_id)) for each in found[result_id]]
+
+
+def _restore(operation: Operation, outputs: Outputs, group: list[Journal]) -> list[Action]:
+    with scratch_folder() as scratch:
+        gathered: dict[str, Path] = {}
+        deliveries = [_delivery(operation, outputs, *each, gathered, scratch) for each in group]
+        publication = Publication(deliveries, scratch, outputs.sharing)
+        for key, delivery in publication.writes.items():
+            if key not in gathered:
+                gathered[key] = _kept_with_another(
+                    operation, delivery, delivery.wanted[key], scratch
+                )
+        publication.require_sharers()
+        operation.warnings += (each.reason for each in publication.displacement_rows())
+        outcomes: list[Outcome] = [None] * len(group)
+        outcomes = outcomes if operation.dry_run else publication.publish()
+    return [_action(each, outcome) for (each, _), outcome in zip(group, outcomes, strict=True)]
+
+
+def _delivery(
+    operation: Operation,
+    outputs: Outputs,
+    target: Result,
+    changes: list[Change],
+    gathered: dict[str, Path],
+    scratch: Path,
+) -> Delivery:
     """The new row repeats the old one and its changes, so queries and replay treat both alike."""
-    model, listings = target.model, outputs.listings
     result = replace(
         target,
         **operation.own_columns(),
@@ -131,56 +175,38 @@ def _restore(
         seconds=None,
         commit=None,
     )
+    result.changes_sha256 = AuditLog.seal(result, changes)
     if len(changes) != target.change_count and not operation.dry_run:
         operation.log.store.put(keys.lost_key(result.result_id), b"")
-    current = operation.history.current(outputs.name, model)
-    now = published_files(current, outputs.store.uri()) if current else []
-    job, wanted = outputs.jobs.get(model), outputs.files_of(target)
-    with scratch_folder() as scratch:
-        paths = _gather(operation, outputs, target, scratch)
-        output = outputs.container_of(target, [file.key for file in paths if is_shared(file.name)])
-        dropped = {file.key for file in now} - {file.key for file in wanted}
-        ours = {file.key for file in (*now, *wanted)}.intersection(
-            own_files(output, listings.paths)
-        )
-        result_id = outputs.commit(
-            result,
-            changes,
-            {file.name: path for file, path in paths.items()},
-            scratch,
-            output=output,
-            existing=tuple(listings.destination[key] for key in ours),
-            unclaimed=tuple(
-                key
-                for key in dropped
-                if key in listings.paths and not outputs.is_used_by_others(key, model)
-            ),
-            newer=job.newer if job else (),
-        )
+    kept = KeptFiles(operation.log.store, target.repository, target.model)
+    for file in (file for file in outputs.files_of(target) if file.key not in gathered):
+        if path := kept.fetch(file.sha256, scratch / "kept" / str(len(gathered))):
+            gathered[file.key] = path
+    return outputs.delivery(result, target, gathered, changes)
+
+
+def _kept_with_another(
+    operation: Operation, delivery: Delivery, file: PublishedFile, scratch: Path
+) -> Path:
+    """A shared file is in the log if any of the models that shared it was kept with it."""
+    store, result = operation.log.store, delivery.result
+    listed = store.scan(keys.model_folder("kept", result.repository)) if file.is_shared else ()
+    for entry in (each for each in listed if keys.name_of(each.key) == file.sha256):
+        kept = KeptFiles(store, result.repository, keys.split_record(entry.key)[0])
+        if path := kept.fetch(file.sha256, scratch / "kept" / file.key):
+            return path
+    keep = operation.pipeline.keep
+    raise ModelError(
+        f"the output of result {(result.restored_result_id or '')[:8]} was not kept; set "
+        f"`keep: {keep + 1 if keep else 2}` in the pipeline file, so that later runs keep "
+        "what they replace"
+    )
+
+
+def _action(target: Result, outcome: Outcome) -> Action:
+    action = partial(Action, target.repository or "", target.model)
+    if isinstance(outcome, GraphwrightError):
+        return action("failed", str(outcome))
     when = f"{target.finished_at:%Y-%m-%d %H:%M} UTC"
     detail = f"the output of result {target.result_id[:8]}, from {when}"
-    return Action(outputs.name, model, "restored", detail, result_id)
-
-
-def _gather(
-    operation: Operation, outputs: Outputs, target: Result, scratch: Path
-) -> dict[PublishedFile, Path]:
-    """Each file comes from the log, or from the destination if it is still there."""
-    kept, paths = KeptFiles(operation.log.store, target.repository, target.model), {}
-    job = outputs.jobs.get(target.model)
-    for number, file in enumerate(outputs.files_of(target)):
-        is_hosts = job is not None and file.key in job.output.shared
-        is_theirs = outputs.is_used_by_others(file.key, target.model) and not is_hosts
-        if is_theirs and file.key in outputs.listings.paths:
-            continue
-        into = scratch / str(number)
-        if path := kept.fetch(file.sha256, into) or fetch_as_published(outputs.store, file, into):
-            paths[file] = path
-        elif not is_shared(file.name):
-            keep = operation.pipeline.keep
-            raise ModelError(
-                f"the output of result {target.result_id[:8]} was not kept; set "
-                f"`keep: {keep + 1 if keep else 2}` in the pipeline file, so that later runs keep "
-                "what they replace"
-            )
-    return paths
+    return action("restored", detail, outcome.result_id if outcome else None)

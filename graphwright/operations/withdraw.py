@@ -2,14 +2,13 @@
 
 from functools import partial
 
+from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result, tensorflow_version
 from graphwright.config.globs import Globs
 from graphwright.config.pipeline import Pipeline
-from graphwright.errors import GraphwrightError
-from graphwright.formats.files import is_shared
+from graphwright.errors import GraphwrightError, counted
 from graphwright.operations.operation import Action, Operation, Outputs
-from graphwright.pipeline.planning.placement import PublishedFile
-from graphwright.pipeline.publishing.publish import fetch_as_published
+from graphwright.pipeline.publishing.publish import Publication
 from graphwright.storage.scratch import scratch_folder
 
 
@@ -41,42 +40,32 @@ def withdraw_outputs(
     if only is not None and not work:
         operation.warnings.append(f"the glob {only!r} matches nothing to withdraw")
     if work and not pipeline.keep:
-        operation.warnings.append("the pipeline file has no `keep`, so this cannot be rolled back")
+        operation.warnings.append("the pipeline file has `keep: 0`, so this cannot be rolled back")
     # One at a time, since a file that models share goes with the last of them.
     for outputs, result in work:
         act = partial(_withdraw, operation, outputs, result)
-        operation.actions.append(outputs.attempt(result.model, act))
+        operation.actions += outputs.attempt([result.model], act)
     return operation
 
 
-def _withdraw(operation: Operation, outputs: Outputs, current: Result) -> Action:
-    model, listed = current.model, outputs.listings.destination
-    ours, altered = list[PublishedFile](), list[PublishedFile]()
-    for file in outputs.files_of(current):
-        if file.key in listed and not outputs.is_used_by_others(file.key, model):
-            with scratch_folder() as scratch:
-                is_ours = fetch_as_published(outputs.store, file, scratch) is not None
-            (ours if is_ours else altered).append(file)
+def _withdraw(operation: Operation, outputs: Outputs, current: Result) -> list[Action]:
     result = Result(
         **operation.own_columns(),
         repository=outputs.name,
-        model=model,
+        model=current.model,
         status="withdrawn",
         source_uri=current.source_uri,
         output_uri=current.output_uri,
         tensorflow_version=tensorflow_version(),
     )
+    result.changes_sha256 = AuditLog.seal(result, [])
     with scratch_folder() as scratch:
-        result_id = outputs.commit(
-            result,
-            [],
-            {},
-            scratch,
-            output=outputs.container_of(current, [f.key for f in ours if is_shared(f.name)]),
-            existing=tuple(listed[file.key] for file in ours if not is_shared(file.name)),
-        )
-    outputs.forget(model)
-    detail = f"{len(ours)} file{'' if len(ours) == 1 else 's'} at {current.output_uri}"
-    if altered:
-        detail += f"; left what has changed since: {', '.join(file.key for file in altered)}"
-    return Action(outputs.name, model, "withdrawn", detail, result_id)
+        delivery = outputs.delivery(result, current, {}, [])
+        publication = Publication([delivery], scratch, outputs.sharing)
+        committed = None if operation.dry_run else publication.publish_alone()
+    outputs.sharing.forget(current.model)
+    detail = f"{counted(len(publication.removals), 'file')} at {current.output_uri}"
+    if altered := publication.footprints[0].left:
+        detail += f"; left what has changed since: {', '.join(altered)}"
+    result_id = committed.result_id if committed else None
+    return [Action(outputs.name, current.model, "withdrawn", detail, result_id)]

@@ -1,5 +1,6 @@
 """Rewrites one model to a place that the user names, with no repository around it."""
 
+import logging
 import uuid
 from dataclasses import replace
 from functools import partial
@@ -14,15 +15,19 @@ from graphwright.formats.graph_file import GRAPH_SUFFIXES, GraphFile
 from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
+from graphwright.formats.triton import Triton
 from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
 from graphwright.pipeline.planning.job import Job, Run
-from graphwright.pipeline.planning.outputs import output_of, with_exports
+from graphwright.pipeline.planning.outputs import export_stem, output_of, with_exports
 from graphwright.pipeline.planning.sources import ListedModel, host_around, locate, model_uri
 from graphwright.pipeline.process import process
+from graphwright.pipeline.publishing.publish import finish_intents
 from graphwright.storage.locations import absolute, contains, key_in, local_path, open_store, split
 from graphwright.storage.scratch import sweep_scratch
 from graphwright.storage.store import Entry
+
+_log = logging.getLogger(__name__)
 
 
 def rewrite_model(
@@ -35,12 +40,14 @@ def rewrite_model(
     """
     plan = partial(_plan, absolute(source), destination, recipe, audit and absolute(audit))
     job = plan()
-    if open_store(job.destination).mend():
-        job = plan()
+    open_store(job.destination).mend()
+    if job.audit:
+        finish_intents(AuditLog(job.audit), job.destination, _log.warning)
+    job = plan()
     sweep_scratch()
     open_store(job.destination).sweep()
     result = process(job, Run(str(uuid.uuid4()), actor=actor_for([job.audit])))
-    assert result is not None
+    assert isinstance(result, Result)
     return result
 
 
@@ -58,6 +65,7 @@ def _plan(source: str, destination: str, recipe: Recipe, audit: str | None) -> J
         found = found.keeping(replace(found.container, shared=(), host=None))
     output = with_exports(output, recipe)
     existing = _existing(to_root, output)
+    nearby = open_store(to_root).list(f"{export_stem(output)}.", recursive=False)
     _protect_source(root, found, to_root, output, existing)
     if audit and found.container.is_folder and contains(model_uri(root, found.container), audit):
         raise ConfigError(f"the audit log {audit} lies inside the source")
@@ -72,6 +80,9 @@ def _plan(source: str, destination: str, recipe: Recipe, audit: str | None) -> J
         output=output,
         audit=audit,
         existing=existing,
+        unclaimed=tuple(entry.key for entry in nearby if entry not in existing),
+        protected=tuple(open_store(root).uri(key) for key in found.container.files),
+        neighbours=_other_versions(to_root, output),
         commits=tuple(AuditLog(audit).commits(None, model).get(model, ())) if audit else (),
     )
 
@@ -134,6 +145,13 @@ def _existing(root: str, output: Container) -> tuple[Entry, ...]:
     listed = {entry.key: entry for entry in entries}
     keys = {*output.defined_files(Paths(listed)), *(key for key in output.side if key in listed)}
     return tuple(listed[key] for key in sorted(keys))
+
+
+def _other_versions(root: str, output: Container) -> tuple[str, ...]:
+    if not isinstance(output.host, Triton):
+        return ()
+    folders = (each[:-1] for each in open_store(root).folders(output.host.folder))
+    return tuple(f for f in folders if name_of(f).isdigit() and not output.main.startswith(f"{f}/"))
 
 
 def _interrupted_output(root: str, output: Container) -> list[Entry]:

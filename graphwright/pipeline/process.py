@@ -4,19 +4,27 @@ Each stage has a module: `plan` makes the job, and this calls `fetch`, `transfor
 """
 
 import logging
+import posixpath
 import tempfile
 import time
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from graphwright.audit.log import AuditLog
-from graphwright.audit.rows import Result, storable
+from graphwright.audit.rows import Export, Result, storable
 from graphwright.errors import GraphwrightError, ModelError, StorageError, TransientError
+from graphwright.formats.files import is_shared
 from graphwright.formats.listing import folder_of, name_of
-from graphwright.pipeline.fetch import fetch, fetch_carried
+from graphwright.graph.change import Change
+from graphwright.pipeline.fetch import fetch, fetch_carried, require_links_within, with_source_modes
+from graphwright.pipeline.opening import fetch_graph
 from graphwright.pipeline.planning.job import Job, Run
+from graphwright.pipeline.planning.outputs import export_key
+from graphwright.pipeline.planning.sources import model_uri
 from graphwright.pipeline.preview import Preview, compare_with_live
-from graphwright.pipeline.publishing.publish import Publication, previous_results
+from graphwright.pipeline.publishing.live import has_verified_output, live_uri, previous_results
+from graphwright.pipeline.publishing.ownership import Delivery
+from graphwright.pipeline.publishing.publish import Publication
 from graphwright.pipeline.publishing.record import (
     Failure,
     about_model,
@@ -26,9 +34,11 @@ from graphwright.pipeline.publishing.record import (
     record_failure,
     record_unpublished,
 )
+from graphwright.pipeline.publishing.together import Waiting
 from graphwright.pipeline.transforming.exports import placed
 from graphwright.pipeline.transforming.routes import transform_container
 from graphwright.pipeline.transforming.transform import Transformed
+from graphwright.runtime.progress import stage
 from graphwright.storage.locations import open_store
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import ConflictError, OverlapError
@@ -38,8 +48,11 @@ RETRY_PAUSES_SECONDS = (0.5, 2, 5)
 _log = logging.getLogger(__name__)
 
 
-def process(job: Job, run: Run) -> Result | None:
-    """Rewrite, verify and publish. None means that another run has dealt with the model."""
+def process(job: Job, run: Run) -> Result | Waiting | None:
+    """Rewrite, verify and publish. None means that another run has dealt with the model.
+
+    One that changes a file which others may share is left `Waiting` for `publish_together`.
+    """
     started = time.monotonic()
     pauses = list(RETRY_PAUSES_SECONDS)
     planned, is_outdated, may_have_harmed = job, False, False
@@ -47,7 +60,7 @@ def process(job: Job, run: Run) -> Result | None:
         try:
             if is_outdated:
                 job, is_up_to_date = job.planned_again()
-                if _is_overtaken(planned, job, is_up_to_date) and not may_have_harmed:
+                if planned.is_overtaken(job, is_up_to_date) and not may_have_harmed:
                     return None
             return _attempt(job, run, started)
         except TransientError as error:
@@ -64,22 +77,19 @@ def process(job: Job, run: Run) -> Result | None:
             return record_failure(job, run, cause, Failure.SURROUNDINGS, started)
 
 
-def _is_overtaken(planned: Job, now: Job, is_up_to_date: bool) -> bool:
-    """Whether a later run has published this source. Its recipe may be newer than ours."""
-    if now.generation == planned.generation:
-        return False
-    return is_up_to_date or now.found.identity == planned.found.identity
-
-
-def _attempt(job: Job, run: Run, started: float) -> Result | None:
+def _attempt(job: Job, run: Run, started: float) -> Result | Waiting | None:
     if refusal := job.refusal or job.found.problem:
         raise ModelError(refusal)
     names = [job.source_uri, job.destination, *job.found.container.files]
     if job.audit and (name := next((each for each in names if storable(each) != each), None)):
         raise ModelError(f"the name {name} is not UTF-8, which the audit log needs; rename it")
+    if job.links is not None:
+        require_links_within(open_store(job.source), job.found, job.links)
     try:
         with scratch_folder() as scratch:
-            return _conclude(job, run, scratch, started)
+            previous = previous_results(job)
+            made = _transform(job, run, previous, scratch)
+            return _conclude(job, run, made, previous, scratch, started)
     except OSError as error:
         where = error.filename or tempfile.gettempdir()
         raise StorageError(
@@ -89,18 +99,27 @@ def _attempt(job: Job, run: Run, started: float) -> Result | None:
         raise GraphwrightError("ran out of memory") from None
 
 
-def _transform(job: Job, scratch: Path) -> Transformed:
+def _transform(job: Job, run: Run, previous: list[Result], scratch: Path) -> Transformed:
     store, fetched = open_store(job.source), scratch / "source"
-    files = fetch(store, job.found, fetched)
+    with stage("fetch"):
+        files = fetch(store, job.found, fetched)
     into = scratch / "output" / "version" / "model"
     into.mkdir(parents=True)
     # Outside a repository, two models can have the same name.
-    last = [each for each in previous_results(job) if each.source_uri == job.source_uri]
+    last = [each for each in previous if each.source_uri == job.source_uri]
     last_outputs = [name for each in last for name in each.source_outputs or ()]
-    name = name_of(job.output.main)
+    name, uri = name_of(job.output.main), live_uri(job, previous if job.repository else last)
+    fetch_live = partial(fetch_graph, uri, scratch / "last") if uri else None
     try:
         made = transform_container(
-            job.found.container, files, job.recipe.recipe, name, into, last_outputs
+            job.found.container,
+            files,
+            job.recipe.recipe,
+            name,
+            into,
+            last_outputs,
+            fetch_live,
+            run.force,
         )
     except ModelError as error:
         # A local file is read where it lies, so it may have been replaced under the reader.
@@ -110,52 +129,95 @@ def _transform(job: Job, scratch: Path) -> Transformed:
     return made
 
 
-def _conclude(job: Job, run: Run, scratch: Path, started: float) -> Result | None:
-    made = _transform(job, scratch)
-    result = _settle(job, run, made, scratch, started)
-    if result and result.status == "published":
-        on_model = (each for each in made.changes if each.action == "warning" and not each.node)
-        result.warnings = tuple(each.reason for each in on_model)
-    return result
-
-
-def _settle(job: Job, run: Run, made: Transformed, scratch: Path, started: float) -> Result | None:
-    files = {name: each.path for name, each in made.files.items()}
-    publication = Publication(job, files, scratch)
-    rejection = made.rejection or _downgrade(job, run, made, publication)
+def _conclude(
+    job: Job, run: Run, made: Transformed, previous: list[Result], scratch: Path, started: float
+) -> Result | Waiting | None:
+    rejection = made.rejection or _downgrade(job, run, made, previous)
     row = job_columns(job, run) | measured_columns(made)
     row["seconds"] = time.monotonic() - started
-    folder = open_store(job.destination).uri(folder_of(job.output.main))
-    row["exports"] = placed(made.exports, None if rejection else folder)
     if rejection:
         job.require_unchanged_source()
         row |= {"status": "rejected", "error": about_model(job, rejection)}
-    else:
-        row |= {
-            "status": "published",
-            "output_uri": publication.uri,
-            "output_sha256": made.output_sha256,
-            "output_files": [f"{each.sha256}  {name}" for name, each in made.files.items()],
-        }
-    if run.dry_run and not rejection:
-        preview = Preview(**row, would_change=publication.would_change())
-        if preview.would_change:
-            name, recipe = name_of(job.output.main), job.recipe.recipe
-            live = publication.live_uri
-            preview.live = compare_with_live(live, files, name, recipe, scratch / "live")
-        return preview
-    result = Result(**row)
-    result = replace(result, changes_sha256=AuditLog.seal(result, made.changes))
-    if not rejection:
-        return publication.publish(result, made.changes, force=run.force)
-    if job.audit is not None and not run.dry_run:
-        AuditLog(job.audit).write_changes(result, made.changes)
-    return record_unpublished(job, run, result, Failure.LASTING)
+        result = _sealed(Result(**row, exports=placed(made.exports, None)), made.changes)
+        if job.audit is not None and not run.dry_run:
+            AuditLog(job.audit).write_changes(result, made.changes)
+        return record_unpublished(job, run, result, Failure.LASTING)
+
+    names, keys = _names_in_place(job, made), {}
+    for name, new in names.items():
+        keys[posixpath.normpath(folder_of(job.output.main) + new)] = made.files[name].path
+    files = with_source_modes(
+        keys, open_store(job.source), job.found.container, job.output, scratch
+    )
+    row |= {
+        "status": "published",
+        "output_uri": model_uri(job.destination, job.output),
+        "output_sha256": made.output_sha256,
+        "output_files": [f"{made.files[name].sha256}  {new}" for name, new in names.items()],
+        "exports": [_export_in_place(job, each, names) for each in made.exports],
+    }
+    result = Preview(**row, would_change=False) if run.dry_run else Result(**row)
+    with stage("publish"):
+        delivery = Delivery(job, result, files, previous, made.changes)
+        publication = Publication([delivery], scratch, force=run.force)
+        made.changes += publication.displacement_rows()
+        _sealed(result, made.changes)
+        if isinstance(result, Preview) and (publication.writes or publication.removals):
+            own = {name: each.path for name, each in made.files.items()}
+            uri, name = live_uri(job, previous) or row["output_uri"], name_of(job.output.main)
+            result.would_change = True
+            result.live = compare_with_live(uri, own, name, job.recipe.recipe, scratch / "live")
+        waiting = Waiting.if_needed(job, run, publication, _shared_edits(made))
+        return waiting or (result if run.dry_run else publication.publish_alone())
 
 
-def _downgrade(job: Job, run: Run, made: Transformed, publication: Publication) -> str | None:
+def _sealed(result: Result, changes: list[Change]) -> Result:
+    result.change_count = len(changes)
+    result.changes_sha256 = AuditLog.seal(result, changes)
+    if result.status == "published":
+        result.warnings = tuple(c.reason for c in changes if c.action == "warning" and not c.node)
+    return result
+
+
+def _names_in_place(job: Job, made: Transformed) -> dict[str, str]:
+    """The path that each file to publish has from the graph file's folder."""
+    output, folder = job.output, f"/{folder_of(job.output.main)}"
+    exports = {name for each in made.exports for name in each["files"]}
+    names = {}
+    for name in made.files:
+        if name in exports:
+            names[name] = posixpath.relpath(f"/{export_key(output, name)}", folder)
+        elif not is_shared(name) or posixpath.normpath(folder + name)[1:] in output.along:
+            names[name] = name
+    # A host's file of the same name as an export gives way to it.
+    taken = {posixpath.normpath(names[name]) for name in exports if name in names}
+    return {
+        name: new
+        for name, new in names.items()
+        if name in exports or not (output.host and posixpath.normpath(new) in taken)
+    }
+
+
+def _export_in_place(job: Job, export: Export, names: dict[str, str]) -> Export:
+    moved = export.copy()
+    if export["files"]:
+        moved["uri"] = open_store(job.destination).uri(export_key(job.output, export["files"][0]))
+        moved["files"] = [names[name] for name in export["files"]]
+    return moved
+
+
+def _shared_edits(made: Transformed) -> tuple[int, int]:
+    """Sorts the versions of a model by how much their rewrites have taken out of shared files."""
+    fields = {field for each in made.changes for field in each.fields or ()}
+    edited = [
+        f.size for name, f in made.files.items() if is_shared(name) and f"file/{name}" in fields
+    ]
+    return len(edited), -sum(edited)
+
+
+def _downgrade(job: Job, run: Run, made: Transformed, previous: list[Result]) -> str | None:
     is_guarded = job.recipe.recipe.verify.mode == "auto" and not run.force
-    if is_guarded and made.verification == "unverified" and publication.replaces_verified():
+    if is_guarded and made.verification == "unverified" and has_verified_output(job, previous):
         return (
             f"an unverified output replaces a verified one only with --force: "
             f"{made.verification_detail}"

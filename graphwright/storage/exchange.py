@@ -3,10 +3,10 @@
 import ctypes
 import errno
 import os
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
+from graphwright.storage.access import copy_access
 from graphwright.storage.scratch import SCRATCH_PREFIX
 
 _AT_FDCWD = -100
@@ -27,7 +27,10 @@ def exchange(first: Path, second: Path) -> None:
 
 
 def link_rest(live: Path, staged: Path, changing: Collection[Path]) -> None:
-    """Complete `staged` with hard links to all that is in `live` and is not `changing`."""
+    """Complete `staged` with hard links to all that is in `live` and is not `changing`.
+
+    A folder that loses its last file goes too.
+    """
     staged.mkdir(parents=True, exist_ok=True)
     paths = list(live.iterdir())
     for path in paths:
@@ -39,7 +42,9 @@ def link_rest(live: Path, staged: Path, changing: Collection[Path]) -> None:
             os.link(path, staged / path.name, follow_symlinks=False)
         else:
             link_rest(path, staged / path.name, changing)
-    shutil.copymode(live, staged)
+    copy_access(live, staged)
+    if paths and not any(staged.iterdir()):
+        staged.rmdir()
 
 
 def graft(staged: Path, live: Path, key: str) -> bool:

@@ -7,6 +7,7 @@ import builtins
 import errno
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,8 +17,16 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
 
 from graphwright.errors import StorageError
+from graphwright.storage.access import copy_access, give_access, inherit_group, mode_of
 from graphwright.storage.exchange import exchange, graft, link_rest
-from graphwright.storage.scratch import SCRATCH_PREFIX, locked, scratch_folder, sweep_scratch
+from graphwright.storage.scratch import (
+    SCRATCH_PREFIX,
+    locked,
+    scratch_file,
+    scratch_folder,
+    scratch_link,
+    sweep_scratch,
+)
 from graphwright.storage.store import (
     ABSENT,
     ANY,
@@ -29,11 +38,12 @@ from graphwright.storage.store import (
     Replacement,
     Store,
 )
-from graphwright.storage.swap import lock_key, mend_swaps, swap
+from graphwright.storage.swap import mend_swaps, swap
 
 _log = logging.getLogger(__name__)
 _NOT_THERE = (FileNotFoundError, NotADirectoryError)
-_HIDDEN = (SCRATCH_PREFIX, SWAPS.removesuffix("/"))
+_HIDDEN = (SCRATCH_PREFIX, SWAPS)
+_VERSION_OF_A_MODEL = re.compile(r"[^/]+/\d+/")
 
 
 class LocalStore(Store):
@@ -60,6 +70,11 @@ class LocalStore(Store):
         with _explained(path, "list"):
             yield from _walk(str(path), folder + slash, start, recursive, frozenset())
 
+    def folders(self, prefix: str) -> builtins.list[str]:
+        path = self.root / prefix
+        with _explained(path, "list"):
+            return sorted(f"{prefix}{each.name}/" for each in path.glob("*/"))
+
     def stat(self, key: str) -> Entry | None:
         path = self._path(key)
         with _explained(path, "read"):
@@ -84,17 +99,18 @@ class LocalStore(Store):
 
     def copy(self, entry: Entry, key: str, *, move: bool = False) -> Entry:
         source = self._path(entry.key)
-        with _explained(self._path(key), "write"), scratch_folder(self.root) as scratch:
+        with _explained(self._path(key), "write"):
             if not source.exists():
                 raise self.conflict(entry.key)
-            if not move:
-                # A hard link needs no room, so a full disk cannot stop old files from going back.
-                with suppress(OSError):
-                    os.link(source, scratch / "link", follow_symlinks=False)
-                    source, move = scratch / "link", True
-            written = self.put(key, source, move=move)
+            # A hard link needs no room, so a full disk cannot stop old files from going back.
+            with nullcontext(source) if move else scratch_link(self.root, source) as link:
+                written = link and self._rename(link, key, ANY)
+            written = written or self._write(key, source, ANY, move=False, like=None)
         self._prune(entry.key)
         return written
+
+    def stage(self, key: str, path: Path, replacement: Replacement, target: str) -> Entry:
+        return self._write(key, path, ANY, move=replacement.may_move(path), like=target)
 
     def delete(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -109,6 +125,8 @@ class LocalStore(Store):
     def sweep(self) -> None:
         sweep_scratch(self.root)
         sweep_scratch(self.root.resolve().parent)
+        if not _has_room_beside(self.root.resolve()):
+            sweep_scratch(self.root, "*/")
 
     def arrow(self) -> tuple[Any, str]:
         from pyarrow.fs import LocalFileSystem
@@ -120,69 +138,76 @@ class LocalStore(Store):
 
     def _replace(self, replacement: Replacement) -> builtins.list[Entry]:
         root = self.root.resolve()
-        is_root = replacement.owns_folder and "/" not in replacement.main
-        with _explained(self._path(replacement.main), "write"):
-            is_beside = is_root and not os.path.ismount(root)
-            is_beside = is_beside and (os.access(root.parent, os.W_OK) or not root.exists())
-            home = root.parent if is_beside else root
-            home.mkdir(parents=True, exist_ok=True)
-            with scratch_folder(home) as scratch:
-                staged = scratch / "new"
-                for key, path in replacement.files.items():
-                    self._stage(path, key, staged, move=replacement.may_move(path))
-                with locked(root) if root.exists() else nullcontext():
-                    self.require_as_seen(replacement)
-                    if self._rename_staged(replacement, staged, root):
-                        # Dropping the old folder changes the token of each file that was linked.
-                        shutil.rmtree(staged, ignore_errors=True)
-                        keys = {*replacement.files, *(replacement.seen or ())}
-                        return list(filter(None, map(self.stat, keys)))
-                files = {key: staged / key for key in replacement.files}
-                return swap(self, replace(replacement, files=files, scratch=scratch))
+        with _explained(self._path(replacement.touched[0]), "write"):
+            if self._may_rename(replacement, root):
+                self._build_aside(replacement, root)
+            else:
+                swap(self, replacement)
+        # Each file that was linked aside has a new token, now that the link has gone.
+        return list(filter(None, map(self.stat, {*replacement.files, *replacement.seen})))
+
+    def _build_aside(self, replacement: Replacement, root: Path) -> None:
+        with scratch_folder(_place_to_build(replacement, root)) as scratch:
+            staged = scratch / "new"
+            for key, path in replacement.files.items():
+                self._stage(path, key, staged, move=replacement.may_move(path))
+            for folder in {each for key in replacement.files for each in Path(key).parents}:
+                inherit_group(staged / folder, root / folder)
+            with locked(root) if root.exists() else nullcontext():
+                self.require_as_seen(replacement)
+                if self._rename_staged(replacement, staged, root):
+                    return
+            files = {key: staged / key for key in replacement.files}
+            swap(self, replace(replacement, files=files, scratch=scratch))
 
     def _stage(self, path: Path, key: str, staged: Path, *, move: bool) -> None:
+        file, mode = staged / key, mode_of(path)
         with _explained(self._path(key), "write"):
-            (staged / key).parent.mkdir(parents=True, exist_ok=True)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch(mode)
+            fresh = mode_of(file)
+            file.chmod(0o600)
             if move and not path.is_symlink():
-                shutil.move(path, staged / key, copy_function=shutil.copyfile)
+                shutil.move(path, file, copy_function=shutil.copyfile)
             else:
-                shutil.copyfile(path, staged / key)
+                shutil.copyfile(path, file)
+            give_access(file, self._path(key), mode, fresh)
+
+    def _may_rename(self, replacement: Replacement, root: Path) -> bool:
+        """Other models in the folder would get new tokens, and a shell in it would be stranded."""
+        folder = replacement.folder
+        if not (root / folder).exists():
+            return bool(folder) or replacement.model_folder == ""
+        if Path.cwd().is_relative_to((root / folder).resolve()):
+            return False
+        if folder and folder.startswith(replacement.model_folder or "/"):
+            return True
+        is_named = bool(folder) or replacement.model_folder == ""
+        return is_named and all(each.key in replacement.seen for each in self.scan(folder))
 
     def _rename_staged(self, replacement: Replacement, staged: Path, root: Path) -> bool:
-        """False, with nothing changed, if no single rename can take the model from old to new."""
-        main, files = replacement.main, replacement.files
-        folder = main[: main.rfind("/") + 1]
-        if self.stat(lock_key(replacement.model)):
+        """False, with nothing changed, if no single rename takes the folder from old to new."""
+        folder = replacement.folder
+        if self.stat(f"{replacement.area}lock"):
             return False
         try:
-            if not (main in files and graft(staged, root, main)):
-                if not self._may_exchange(replacement, folder, root):
-                    return False
-                live = (root / folder).resolve()
-                inside = (key for key in (*files, *replacement.remove) if key.startswith(folder))
-                link_rest(live, staged / folder, {live / key[len(folder) :] for key in inside})
+            if replacement.files and graft(staged, root, f"{folder}file"):
+                return True
+            live = (root / folder).resolve()
+            changing = {
+                live / key[len(folder) :] for key in (*replacement.files, *replacement.remove)
+            }
+            link_rest(live, staged / folder, changing)
+            if (staged / folder).exists():
                 exchange(staged / folder, live)
+            elif folder and live == root / folder:
+                _emptied(live, root).rename(staged / "old")
+            else:
+                return False
         except OSError as error:
             _log.debug("%s: cannot be renamed whole: %s", root / folder, error)
             return False
-        # What lies beside the folder is not loaded with it, and each such file is whole.
-        for key in files:
-            if not key.startswith(folder) and (staged / key).exists():
-                self._path(key).parent.mkdir(parents=True, exist_ok=True)
-                (staged / key).replace(self._path(key))
-        self.delete(replacement.remove)
         return True
-
-    def _may_exchange(self, replacement: Replacement, folder: str, root: Path) -> bool:
-        """Other models in the folder would get new tokens, and a shell in it would be stranded."""
-        if Path.cwd().is_relative_to((root / folder).resolve()):
-            return False
-        if replacement.owns_folder and folder:
-            return True
-        own = {*replacement.files, *replacement.remove, *replacement.parts}
-        return bool(replacement.owns_folder or folder) and all(
-            entry.key in own for entry in self.list(folder)
-        )
 
     def _prune(self, key: str) -> None:
         """As in S3, a folder goes with its last file."""
@@ -198,17 +223,34 @@ class LocalStore(Store):
         move: bool,
         metadata: Mapping[str, str],
     ) -> Entry:
+        return self._write(key, data, expect, move=move, like=key)
+
+    def _write(
+        self, key: str, data: bytes | Path, expect: Expect | str, *, move: bool, like: str | None
+    ) -> Entry:
+        """The file gets the access that `cp` would give it at the key `like`, or else keeps it."""
         target = self._path(key)
+        movable = data if move and isinstance(data, Path) and not data.is_symlink() else None
+
+        def place(file: Path) -> Entry | None:
+            if like is not None:
+                give_access(file, self._path(like), mode, fresh)
+            elif isinstance(data, Path):
+                copy_access(data, file)
+            return self._rename(file, key, expect)
+
         with _explained(target, "write"):
             self.root.mkdir(parents=True, exist_ok=True)
-            if move and isinstance(data, Path) and (entry := self._rename(data, key, expect)):
-                return entry
+            mode = mode_of(data) if isinstance(data, Path) else 0o666
             # Partial files stay at the top, away from model servers and where `sweep` looks,
             # unless the target is on another file system.
             for parent in (self.root, target.parent):
-                with scratch_folder(parent) as scratch:
-                    _write(scratch / "partial", data)
-                    if entry := self._rename(scratch / "partial", key, expect):
+                with scratch_file(parent, mode) as partial:
+                    fresh = mode_of(partial)
+                    if movable and (entry := place(movable)):
+                        return entry
+                    _fill(partial, data)
+                    if entry := place(partial):
                         return entry
             raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
 
@@ -248,7 +290,38 @@ class LocalStore(Store):
         return self.root / self._checked(key)
 
 
-def _write(path: Path, data: bytes | Path) -> None:
+def _place_to_build(replacement: Replacement, root: Path) -> Path | None:
+    """A folder from which a rename may reach the live one. None is the system's temporary one.
+
+    Triton takes each folder at the top of its repository for a model, and exits if it is none.
+    """
+    is_served = any(map(_VERSION_OF_A_MODEL.match, replacement.touched))
+    if replacement.folder and not is_served:
+        place = root
+    elif _has_room_beside(root):
+        place = root.parent
+    elif not is_served:
+        place = root
+    else:
+        model, _, inside = replacement.folder.partition("/")
+        return root / model if inside and (root / model).is_dir() else None
+    place.mkdir(parents=True, exist_ok=True)
+    return place
+
+
+def _has_room_beside(root: Path) -> bool:
+    return not root.exists() or (os.access(root.parent, os.W_OK) and not os.path.ismount(root))
+
+
+def _emptied(folder: Path, root: Path) -> Path:
+    """The topmost folder under `root` that holds nothing but this one."""
+    while folder.parent != root and len(list(folder.parent.iterdir())) == 1:
+        folder = folder.parent
+    return folder
+
+
+def _fill(path: Path, data: bytes | Path) -> None:
+    path.chmod(0o600)
     if isinstance(data, Path):
         shutil.copyfile(data, path)
         return
@@ -275,7 +348,8 @@ def _walk(
         return
     above |= {(here.st_dev, here.st_ino)}
     for each in found:
-        if each.name.startswith(_HIDDEN) or (status := _status(each)) is None:
+        is_hidden = each.name.startswith(_HIDDEN) and not start.startswith(SWAPS)
+        if is_hidden or (status := _status(each)) is None:
             continue
         if _is_file(status):
             yield _entry(folder + each.name, status)

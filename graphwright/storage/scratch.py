@@ -1,6 +1,6 @@
-"""Scratch folders that do not outlive a killed process for good.
+"""Scratch folders and files that do not outlive a killed process for good.
 
-Each is held with `flock`, which the kernel releases however its owner ends. So a folder that can
+Each is held with `flock`, which the kernel releases however its owner ends. So one that can
 be locked has no owner, and any later process may remove it.
 """
 
@@ -8,8 +8,9 @@ import fcntl
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 SCRATCH_PREFIX = ".graphwright-scratch-"
@@ -37,11 +38,43 @@ def scratch_folder(parent: Path | None = None, name: str = "") -> Iterator[Path]
             os.close(descriptor)
 
 
-def sweep_scratch(parent: Path | None = None) -> None:
-    """Remove the scratch folders in `parent` that no living process holds."""
-    for folder in (parent or Path(tempfile.gettempdir())).glob(f"{SCRATCH_PREFIX}*"):
-        with suppress(OSError), locked(folder, wait=False):
-            shutil.rmtree(folder)
+@contextmanager
+def scratch_file(parent: Path, mode: int) -> Iterator[Path]:
+    """A new, empty file in `parent`. It is removed afterwards, unless it has been renamed."""
+    while True:
+        path = _new_name(parent)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if path.exists():
+                yield path
+                return
+        finally:
+            path.unlink(missing_ok=True)
+            os.close(descriptor)
+
+
+@contextmanager
+def scratch_link(parent: Path, file: Path) -> Iterator[Path | None]:
+    """Like `scratch_file`, but a hard link to a file. None where there can be none."""
+    path = _new_name(parent)
+    with ExitStack() as held:
+        held.callback(path.unlink, missing_ok=True)
+        with suppress(OSError):
+            held.enter_context(locked(file, shared=True, wait=False))
+            os.link(file, path, follow_symlinks=False)
+        yield path if os.path.lexists(path) else None
+
+
+def _new_name(parent: Path) -> Path:
+    return parent / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+
+
+def sweep_scratch(parent: Path | None = None, within: str = "") -> None:
+    """Remove what no living process holds in `parent`, or in its folders that match a glob."""
+    for path in (parent or Path(tempfile.gettempdir())).glob(f"{within}{SCRATCH_PREFIX}*"):
+        with suppress(OSError), locked(path, wait=False):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def is_held(folder: Path) -> bool:
@@ -58,7 +91,7 @@ def locked(folder: Path, *, wait: bool = True, shared: bool = False) -> Iterator
     """Hold a folder against other threads and processes that lock it."""
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     while True:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, mode)
             # The last holder may have put another folder in its place.

@@ -1,6 +1,8 @@
 """The one interface to a location, whether it is a local folder or an S3 prefix."""
 
 import builtins
+import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,44 +50,50 @@ CHUNK_BYTES = 1 << 20
 ANY = Expect.ANY
 ABSENT = Expect.ABSENT
 
-# Where replacements are prepared. Listings leave it out unless they ask for it.
-SWAPS = ".graphwright-swaps/"
+# Starts the name of each file that a replacement needs. Listings leave those out unless they ask.
+SWAPS = ".graphwright-swaps"
 
 _REQUESTS_AT_ONCE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replacement:
-    """Changes to one model's files that must take effect together.
+    """Changes to files that must take effect together.
 
-    model: its name. Replacements under one name never interleave.
-    main: the file that a loader opens first. It is among `files` if any of the `parts` is.
-    parts: the other files that a loader reads with it.
-    owns_folder: whether the folder around `main` is the model.
-    remove: files to delete, in this order.
-    seen: what every file of the model must still be, or None to replace whatever is there.
+    name: replacements under one name never interleave.
+    checksums: the SHA-256 of each of `files`, by which an undoing tells them from anyone else's.
+    seen: what these files must still be. Any other of `files` must be absent.
+    gates: the files that loaders open first. None of them may load while the change is partial.
+    model_folder: a folder that is one model, whatever else lies in it.
     scratch: files under this folder may be moved.
-    metadata: stored with each new file, where the store has a place for it.
+    metadata: what to store with each new file, where the store has a place for it.
     """
 
-    model: str
-    main: str
+    name: str
     files: Mapping[str, Path]
-    parts: Collection[str] = ()
-    owns_folder: bool = False
+    checksums: Mapping[str, str] = field(default_factory=dict)
     remove: Sequence[str] = ()
-    seen: Mapping[str, Entry] | None = None
+    seen: Mapping[str, Entry] = field(default_factory=dict)
+    gates: Collection[str] = ()
+    model_folder: str | None = None
     scratch: Path | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict)
+    metadata: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @property
-    def can_mix(self) -> bool:
-        """Whether writing one file at a time could leave a wrong model that still loads."""
-        return any(key in self.parts and key != self.main for key in self.files)
+    def touched(self) -> builtins.list[str]:
+        return list(dict.fromkeys([*self.gates, *self.files, *self.remove]))
 
     @property
-    def is_one_write(self) -> bool:
-        return {*self.files, *self.remove, *(self.seen or ())} == {self.main} and not self.remove
+    def folder(self) -> str:
+        """The smallest folder that holds all that is touched."""
+        start = os.path.commonprefix(self.touched)  # noqa: RUF071  Keys, and not paths.
+        return start[: start.rfind("/") + 1]
+
+    @property
+    def area(self) -> str:
+        """Starts the keys of its lock and its uploads."""
+        digest = hashlib.sha256(self.name.encode(errors="backslashreplace")).hexdigest()
+        return f"{SWAPS}.{digest[:16]}."
 
     def may_move(self, path: Path) -> bool:
         return self.scratch is not None and path.is_relative_to(self.scratch)
@@ -153,6 +161,10 @@ class Store(ABC):
         return [*filter(None, [self.stat(stem)]), *self.list(f"{stem}."), *self.list(f"{stem}/")]
 
     @abstractmethod
+    def folders(self, prefix: str) -> builtins.list[str]:
+        """The folders directly in the folder `prefix`, as prefixes."""
+
+    @abstractmethod
     def stat(self, key: str) -> Entry | None:
         """The file's entry, or None if there is no such file."""
 
@@ -193,32 +205,46 @@ class Store(ABC):
     def copy(self, entry: Entry, key: str, *, move: bool = False) -> Entry:
         """Copy a file inside the store, with no download. `move` lets the original go."""
 
-    def replace(self, replacement: Replacement) -> builtins.list[Entry]:
-        """Make all of the changes or none, and return the entries that are new.
+    def stage(self, key: str, path: Path, replacement: Replacement, target: str) -> Entry:
+        """Write a file that will be copied to `target`."""
+        move, metadata = replacement.may_move(path), replacement.metadata.get(target)
+        return self.put(key, path, move=move, metadata=metadata)
+
+    def replace(self, replacement: Replacement) -> dict[str, Entry]:
+        """Make all of the changes or none, and return what has become of the files seen or written.
 
         Raises `ConflictError` if the files are not as they were seen. After a kill, call `mend`.
         """
-        main, seen = replacement.main, replacement.seen
-        if not (replacement.is_one_write and self._is_ready_for(main)):
-            return self._replace(replacement)
-        path, metadata = replacement.files[main], replacement.metadata
-        expect = ANY if seen is None else seen[main].token if seen else ABSENT
-        move = replacement.may_move(path)
-        return [self.put(main, path, expect=expect, move=move, metadata=metadata)]
+        seen, (key, *others) = replacement.seen, replacement.touched
+        is_one_write = key in replacement.files and not others and self._is_ready_for(key)
+        if not is_one_write or (key in seen and self.stat(f"{replacement.area}lock")):
+            written = self._replace(replacement)
+        else:
+            if seen.keys() - {key}:
+                self.require_as_seen(replacement)
+            path, expect = replacement.files[key], seen[key].token if key in seen else ABSENT
+            move, metadata = replacement.may_move(path), replacement.metadata.get(key)
+            written = [self.put(key, path, expect=expect, move=move, metadata=metadata)]
+        left = {key: entry for key, entry in seen.items() if key not in replacement.remove}
+        return left | {entry.key: entry for entry in written}
 
-    def require_as_seen(self, replacement: Replacement) -> dict[str, Entry | None]:
-        """What is now at each key of a replacement. Raises `ConflictError` if it was not seen."""
-        seen = replacement.seen
-        keys = list({*replacement.files, *replacement.remove, *(seen or ())})
-        there = dict(zip(keys, in_parallel(self.stat, keys), strict=True))
-        for key, entry in there.items() if seen is not None else ():
-            if (entry and entry.token) != (seen[key].token if seen and key in seen else None):
+    def require_as_seen(self, replacement: Replacement) -> None:
+        keys = list({*replacement.touched, *replacement.seen})
+        for key, now in zip(keys, in_parallel(self.stat, keys), strict=True):
+            seen = replacement.seen.get(key)
+            if (now and now.token) != (seen and seen.token):
                 raise self.conflict(key)
-        return there
 
     @abstractmethod
     def mend(self) -> builtins.list[str]:
-        """Undo the replacements that killed processes left half done, and name their `main`."""
+        """Undo the replacements that killed processes left half done, and name a file of each."""
+
+    def checksum(self, entry: Entry) -> str:
+        """A file's SHA-256."""
+        digest = hashlib.sha256()
+        for chunk in self._content(entry):
+            digest.update(chunk)
+        return digest.hexdigest()
 
     def holds(self, key: str, data: bytes | Path) -> Entry | None:
         """The file's entry, if its content is `data`."""

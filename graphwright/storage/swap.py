@@ -2,10 +2,10 @@
 
 Everything is uploaded, and the old files are copied aside, before a live file is touched. A lock
 file then lists how to undo the swap, so that its owner, or any later run, can put the old files
-back. All of it lies in the store itself:
+back. All of it lies at the top of the store, and in no folder, which Triton would take for a model:
 
-    .graphwright-swaps/<model>/lock
-    .graphwright-swaps/<model>/<swap>/{new/<key>, old/<key>, notice, alive}
+    .graphwright-swaps.<name>.lock
+    .graphwright-swaps.<name>.<swap>.{new.<key>, old.<key>, notice, alive}
 """
 
 import hashlib
@@ -13,8 +13,9 @@ import json
 import logging
 import time
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.heartbeat import heartbeat
@@ -36,56 +37,80 @@ SILENCE_SECONDS = 6.0
 _BEAT_SECONDS = 2
 _PATIENCE_SECONDS = 20
 _CLOCK_ERROR_SECONDS = 60
+_AREA_LENGTH = len(Replacement(name="", files={}).area)
 
-# Stands in for the graph file while the others change. No protobuf parser accepts it.
-_NOTICE = b"graphwright is replacing this model. If this lasts, `graphwright run` mends it.\n"
+# Stands in for each gate while the other files change. No loader accepts it.
+NOTICE = b"graphwright is replacing this model. If this lasts, `graphwright run` mends it.\n"
+_NOTICE_SHA256 = hashlib.sha256(NOTICE).hexdigest()
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Journal:
-    """A lock file. `tokens` has what each key held before, or None where there was no file."""
+    """A lock file. `tokens` has what each key held before, or None where there was no file.
+
+    `checksums` are those of the new files.
+    """
 
     folder: str
     main: str
     tokens: dict[str, str | None] = field(default_factory=dict)
-    needs_notice: bool = False
+    gates: list[str] = field(default_factory=list)
+    checksums: dict[str, str] | None = None
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
+    @classmethod
+    def taken_over(cls, content: bytes) -> "_Journal":
+        fields = json.loads(content) | {"holder": uuid.uuid4().hex}
+        # Release 0.1 had one gate, and kept a swap's files in folders.
+        if fields.pop("needs_notice", None):
+            fields["gates"] = [fields["main"]]
+        return cls(**fields)
+
+    def has_written(self, store: Store, entry: Entry) -> bool:
+        """Someone else may have put a file there since the swap was killed."""
+        if self.checksums is None:
+            return True
+        return store.checksum(entry) in (self.checksums.get(entry.key), _NOTICE_SHA256)
+
+    def key(self, kind: str, key: str) -> str:
+        """Where the `new` or the `old` content of a key lies."""
+        if self.folder.endswith("/"):
+            return f"{self.folder}{kind}/{key}"
+        digest = hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
+        return f"{self.folder}{kind}.{digest[:16]}"
+
 
 class _LockedError(Exception):
-    """Another swap has the model's lock."""
-
-
-def lock_key(model: str) -> str:
-    return f"{SWAPS}{hashlib.sha256(model.encode(errors='backslashreplace')).hexdigest()[:16]}/lock"
+    """Another swap has the lock."""
 
 
 def swap(store: Store, replacement: Replacement) -> list[Entry]:
     """`Store.replace`, from single writes."""
-    area = lock_key(replacement.model).removesuffix("lock")
     try:
-        return _Swap(store, replacement, area).run()
+        return _Swap(store, replacement).run()
     except _LockedError:
-        _mend(store, area, _PATIENCE_SECONDS)
-        raise ConflictError(f"{store.uri(replacement.main)}: another run is replacing it") from None
+        _mend(store, replacement.area, _PATIENCE_SECONDS)
+        uri = store.uri(replacement.touched[0])
+        raise ConflictError(f"{uri}: another run is replacing it") from None
 
 
 def mend_swaps(store: Store) -> list[str]:
     """`Store.mend`. Swaps that are still going are left to their owners."""
-    areas = sorted({f"{SWAPS}{entry.key.split('/')[1]}/" for entry in store.list(SWAPS)})
+    areas = sorted({entry.key[:_AREA_LENGTH] for entry in store.list(SWAPS)})
     return [main for main in in_parallel(lambda area: _mend(store, area, 0), areas) if main]
 
 
 class _Swap:
-    def __init__(self, store: Store, replacement: Replacement, area: str):
+    def __init__(self, store: Store, replacement: Replacement):
         self._store, self._replacement = store, replacement
-        self._lock_key, self._folder = f"{area}lock", f"{area}{uuid.uuid4().hex[:16]}/"
-        self._journal = _Journal(self._folder, replacement.main)
+        self._lock_key = f"{replacement.area}lock"
+        self._folder = f"{replacement.area}{uuid.uuid4().hex[:16]}."
+        self._journal = self._idle = _Journal(self._folder, replacement.touched[0])
         self._lock: Entry | None = None
 
     def run(self) -> list[Entry]:
@@ -93,11 +118,12 @@ class _Swap:
             with heartbeat(self._store, f"{self._folder}alive", _BEAT_SECONDS):
                 staged = in_parallel(self._stage, self._replacement.files)
                 self._take_lock()
-                self._prepare()
+                old = self._prepare()
                 try:
-                    written = self._apply(dict(zip(self._replacement.files, staged, strict=True)))
-                    self._write_lock(_Journal(self._folder, self._replacement.main))
-                except GraphwrightError as error:
+                    new = dict(zip(self._replacement.files, staged, strict=True))
+                    written = self._apply(new, old)
+                    self._write_lock(self._idle)
+                except Exception as error:
                     self._recover_from(error)
                     raise
                 return written
@@ -107,44 +133,41 @@ class _Swap:
                 self._clear()
 
     def _stage(self, key: str) -> Entry:
-        path, metadata = self._replacement.files[key], self._replacement.metadata
-        move = self._replacement.may_move(path)
-        return self._store.put(f"{self._folder}new/{key}", path, move=move, metadata=metadata)
+        path = self._replacement.files[key]
+        return self._store.stage(self._idle.key("new", key), path, self._replacement, key)
 
     def _take_lock(self) -> None:
         try:
-            self._lock = self._store.put(self._lock_key, self._journal.encode(), expect=ABSENT)
+            self._lock = self._store.put(self._lock_key, self._idle.encode(), expect=ABSENT)
         except ConflictError:
             raise _LockedError from None
 
-    def _prepare(self) -> None:
-        """Copy aside all that will change, and say so in the lock."""
-        store, replacement = self._store, self._replacement
-        there = store.require_as_seen(replacement)
-        touched = {key: there[key] for key in (*replacement.files, *replacement.remove)}
-        old = list(filter(None, touched.values()))
-        in_parallel(lambda entry: store.copy(entry, f"{self._folder}old/{entry.key}"), old)
-        tokens = {key: entry and entry.token for key, entry in touched.items()}
-        needs_notice = replacement.can_mix and bool(tokens.get(replacement.main))
-        if needs_notice:
-            store.put(f"{self._folder}notice", _NOTICE)
-        self._write_lock(_Journal(self._folder, replacement.main, tokens, needs_notice))
+    def _prepare(self) -> dict[str, Entry]:
+        """Copy aside all that will change, say so in the lock, and return the copies."""
+        store, seen, gates = self._store, self._replacement.seen, list(self._replacement.gates)
+        store.require_as_seen(self._replacement)
+        tokens = {k: seen[k].token if k in seen else None for k in self._replacement.touched}
+        old = [key for key in tokens if key in seen]
+        copies = in_parallel(lambda key: store.copy(seen[key], self._idle.key("old", key)), old)
+        if any(key in seen for key in gates):
+            store.put(f"{self._folder}notice", NOTICE)
+        checksums = dict(self._replacement.checksums)
+        self._write_lock(replace(self._idle, tokens=tokens, gates=gates, checksums=checksums))
+        return dict(zip(old, copies, strict=True))
 
-    def _apply(self, staged: dict[str, Entry]) -> list[Entry]:
+    def _apply(self, new: dict[str, Entry], old: dict[str, Entry]) -> list[Entry]:
         def place(key: str) -> Entry:
-            return self._store.copy(staged[key], key, move=True)
+            return self._store.copy(new.get(key) or old[key], key, move=key in new)
 
-        main = self._replacement.main
-        if self._journal.needs_notice:
-            _put_up_notice(self._store, self._journal)
-        written = in_parallel(place, [key for key in staged if key != main])
-        written += [place(main)] if main in staged else []
-        if self._replacement.remove:
+        gates, remove = self._journal.gates, self._replacement.remove
+        _close(self._store, self._journal, [key for key in gates if key in old])
+        written = in_parallel(place, [key for key in new if key not in gates])
+        if remove:
             self._require_lock()
-            self._store.delete(self._replacement.remove)
-        return written
+            self._store.delete(remove)
+        return written + in_parallel(place, [key for key in gates if key not in remove])
 
-    def _recover_from(self, error: GraphwrightError) -> None:
+    def _recover_from(self, error: Exception) -> None:
         try:
             self._require_lock()
             _undo(self._store, self._journal)
@@ -156,7 +179,7 @@ class _Swap:
                 f"{error}; the old files could not be put back either, so the model is mixed "
                 "until the next run mends it"
             ) from second
-        self._journal = _Journal(self._folder, self._replacement.main)
+        self._journal = self._idle
 
     def _write_lock(self, journal: _Journal) -> None:
         # MinIO takes If-Match on a deleted key for a match, so look first.
@@ -168,67 +191,77 @@ class _Swap:
         there = self._store.stat(self._lock_key)
         if there is None or self._lock is None or there.token != self._lock.token:
             self._lock = None
-            uri = self._store.uri(self._replacement.main)
+            uri = self._store.uri(self._idle.main)
             raise OverlapError(f"{uri}: another run has started to replace it too")
         return there
 
     def _clear(self) -> None:
+        keys = [self._idle.key("new", key) for key in self._replacement.files]
+        keys += (self._idle.key("old", key) for key in self._replacement.touched)
+        keys += (self._folder + name for name in ("notice", "alive"))
         try:
-            keys = [entry.key for entry in self._store.list(self._folder)]
             self._store.delete([self._lock_key, *keys] if self._lock else keys)
         except GraphwrightError as error:
             _log.debug("%s; the next run removes it", error)
 
 
-def _put_up_notice(store: Store, journal: _Journal) -> None:
+def _close(store: Store, journal: _Journal, gates: Collection[str]) -> None:
     """A copy, as the last step is: if that will be refused, this is, with nothing yet changed."""
+    if not gates:
+        return
     if (notice := store.stat(f"{journal.folder}notice")) is None:
         raise store.conflict(journal.main)
-    store.copy(notice, journal.main)
+    in_parallel(lambda key: store.copy(notice, key), gates)
 
 
 def _undo(store: Store, journal: _Journal) -> None:
     """Safe to repeat, from any point of a swap or of an earlier undoing."""
-    copies = {entry.key: entry for entry in store.list(f"{journal.folder}old/")}
-    keys, main = list(journal.tokens), journal.main
-    created, old = [], {}
+    listed = {entry.key: entry for entry in store.list(f"{journal.folder}old")}
+    copies = {key: copy for key in journal.tokens if (copy := listed.get(journal.key("old", key)))}
+    keys, gates = list(journal.tokens), journal.gates
+    created, altered = [], set()
     for key, now in zip(keys, in_parallel(store.stat, keys), strict=True):
-        token, copy = journal.tokens[key], copies.get(f"{journal.folder}old/{key}")
-        if token is None:
-            created += [key] if now else []
-        elif copy and (now is None or now.token not in (token, copy.token)):
-            old[key] = copy
+        copy = copies.get(key)
+        if now and now.token in (journal.tokens[key], copy and copy.token):
+            continue
+        if now and not journal.has_written(store, now):
+            copies.pop(key, None)
+        elif copy:
+            altered.add(key)
+        elif now and journal.tokens[key] is None:
+            created.append(key)
 
-    if main in created:
-        store.delete([main])
-    others = [key for key in old if key != main]
-    if others and journal.needs_notice and (copy := copies.get(f"{journal.folder}old/{main}")):
-        # The graph file may be refused from now on, which must not stop the rest.
-        with suppress(StorageError):
-            _put_up_notice(store, journal)
-            old[main] = copy
-    in_parallel(lambda key: store.copy(old[key], key, move=True), others)
-    if main in old:
-        store.copy(old[main], main, move=True)
-    store.delete(key for key in created if key != main)
+    def put_back(some: Collection[str]) -> None:
+        in_parallel(lambda key: store.copy(copies[key], key, move=True), some)
+
+    if len(altered) + len(created) > 1 or altered.difference(gates):
+        for key in (key for key in gates if key in copies):
+            # A gate may be refused from now on, which must not stop the rest.
+            with suppress(StorageError):
+                _close(store, journal, [key])
+                altered.add(key)
+    store.delete(key for key in created if key in gates)
+    store.delete(key for key in created if key not in gates)
+    put_back(altered.difference(gates))
+    put_back(altered.intersection(gates))
 
 
 def _mend(store: Store, area: str, patience_seconds: float) -> str | None:
-    """The graph file of the model, if a killed swap had to be undone."""
+    """One of its files, if a killed swap had to be undone."""
     entries = _abandoned(store, area, patience_seconds)
     lock = next((entry for entry in entries if entry.key == f"{area}lock"), None)
     if lock is None:
         store.delete(entry.key for entry in entries)
         return None
     try:
-        journal = _Journal(**json.loads(store.read(lock.key)) | {"holder": uuid.uuid4().hex})
+        journal = _Journal.taken_over(store.read(lock.key))
         store.put(lock.key, journal.encode(), expect=lock.token)
     except (ConflictError, MissingError):
         return None
     except (ValueError, TypeError):
         raise StorageError(f"{store.uri(lock.key)} is damaged; delete it and run again") from None
     # Without its uploads, an owner that was only slow can place no more of them.
-    store.delete(entry.key for entry in entries if entry.key.startswith(f"{journal.folder}new/"))
+    store.delete(entry.key for entry in entries if entry.key.startswith(f"{journal.folder}new"))
     with heartbeat(store, f"{journal.folder}alive", _BEAT_SECONDS):
         _undo(store, journal)
     store.delete(dict.fromkeys([lock.key, f"{journal.folder}alive", *(e.key for e in entries)]))

@@ -158,7 +158,7 @@ def test_a_file_that_someone_has_replaced_is_not_withdrawn(local_site, ask):
     local_site.run()
     local_site.ready.put("a.pb", b"theirs")
     said = ask(local_site, "withdraw", "--only", "a.pb", text=True)
-    assert ("left what has changed since: a.pb" in said, "has no `keep`" in said) == (True, True)
+    assert ("left what has changed since: a.pb" in said, "has `keep: 0`" in said) == (True, True)
     assert (local_site.outputs(), local_site.run().results) == ({"a.pb": b"theirs"}, [])
 
 

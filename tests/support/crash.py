@@ -55,7 +55,8 @@ def _run(site, step, part_bytes, environment, command):
             take_step()
 
     LocalStore._rename = counted(LocalStore._rename)
-    LocalStore.delete = counted(LocalStore.delete)
+    delete = counted(LocalStore.delete)
+    LocalStore.delete = lambda store, keys: [delete(store, [key]) for key in keys]
     local.exchange, local.graft = counted(local.exchange), counted(local.graft)
     if site.root.startswith("s3://"):
         s3.connect()[1].meta.events.register("before-send.s3", on_request)

@@ -9,6 +9,7 @@ from graphwright.audit.log import AuditLog
 from graphwright.config.pipeline import load_pipeline
 from graphwright.pipeline.planning.plan import plan_repository
 from graphwright.pipeline.process import Run, process
+from graphwright.pipeline.publishing.together import Waiting, publish_together
 from graphwright.pipeline.publishing.upkeep import mend_outputs, sweep
 from graphwright.storage.locations import open_store
 
@@ -83,7 +84,7 @@ class Site:
             sweep(self.pipeline())
         plan = plan or self.plan(force=force, trigger=trigger, **options)
         run = Run(uuid.uuid4().hex, trigger, force, dry_run)
-        return Pass(plan, [process(job, run) for job in plan.jobs])
+        return carry_out(self.pipeline, plan, run)
 
     def sql(self, query):
         from graphwright.audit.queries import query as ask
@@ -96,6 +97,13 @@ class Site:
         from graphwright.pipeline.fetch import fetch_model
 
         return [finding.outcome for finding in check(self.log, fetch_model)]
+
+
+def carry_out(load, plan, run):
+    outcomes = [process(job, run) for job in plan.jobs]
+    waiting = [each for each in outcomes if isinstance(each, Waiting)]
+    late = {each.model: each for each in waiting and publish_together(load(), waiting, run)}
+    return Pass(plan, [late.get(e.job.model) if isinstance(e, Waiting) else e for e in outcomes])
 
 
 def tree(folder):
@@ -115,4 +123,4 @@ def run_file(path):
     """A pass over each repository of a pipeline file."""
     pipeline, run = load_pipeline(path), Run(uuid.uuid4().hex)
     plans = [plan_repository(pipeline, repository) for repository in pipeline.repositories]
-    return [Pass(plan, [process(job, run) for job in plan.jobs]) for plan in plans]
+    return [carry_out(lambda: pipeline, plan, run) for plan in plans]

@@ -23,11 +23,14 @@ class ResolvedRecipe:
 
     `sha256` also covers the steps' versions and the content of the files that it names. It
     leaves defaults out, so that a release that adds an option does not redo every model.
+    `written` is the recipe without them, and `identities` stand for those files.
     """
 
     recipe: Recipe
     json: str
     sha256: str
+    written: dict[str, Any]
+    identities: list[str]
 
     @classmethod
     def of(cls, recipe: Recipe, identities: dict[str, str] | None = None) -> Self:
@@ -41,12 +44,9 @@ class ResolvedRecipe:
         versions = [each.version for each in (*recipe.rewrites, *recipe.export)]
         if recipe.verify.mode != "off" and (recipe.rewrites or recipe.format or recipe.export):
             versions.append(f"verify {recipe.verify.version}")
-        digest = _digest(
-            recipe.as_data(defaults=False),
-            versions,
-            [identities[file] for file in files],
-        )
-        return cls(recipe, json.dumps(recipe.as_data(), ensure_ascii=False), digest)
+        written, contents = recipe.as_data(defaults=False), [identities[file] for file in files]
+        text = json.dumps(recipe.as_data(), ensure_ascii=False)
+        return cls(recipe, text, digest(written, versions, contents), written, contents)
 
     def with_samples(self, location: str) -> Self:
         """For samples that were found in the source. The model's listing covers those."""
@@ -74,24 +74,20 @@ def fingerprint(
 ) -> str:
     version = found.container.version
     opening = [version] if version > 1 else []  # Stored digests of the first version lack it.
-    return _digest(source, found.identity, recipe.sha256, destination, output.main, *opening)[:32]
+    return digest(source, found.identity, recipe.sha256, destination, output.main, *opening)[:32]
 
 
 def state(fingerprint: str, own: Iterable[Entry], shared: Iterable[Entry]) -> str:
-    """What a commit vouches for. Files that versions share have a part of their own, after `-`."""
-    parts = [_digest(fingerprint, _identities(own))[:32]]
+    """What a commit vouches for. Shared files have a part of their own, after `-`."""
+    parts = [digest(fingerprint, _identities(own))[:32]]
     if identities := _identities(shared):
-        parts.append(_digest(identities)[:16])
+        parts.append(digest(identities)[:16])
     return "-".join(parts)
-
-
-def own_part(state: str) -> str:
-    return state.partition("-")[0]
 
 
 def _identities(entries: Iterable[Entry]) -> list[tuple[str, str]]:
     return sorted((entry.key, entry.token) for entry in entries)
 
 
-def _digest(*parts: Any) -> str:
+def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -5,18 +5,18 @@ from typing import Self
 
 from graphwright.audit.attempts import Attempts
 from graphwright.audit.log import AuditLog
+from graphwright.audit.rows import Result
 from graphwright.errors import ModelError
 from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths
 from graphwright.pipeline.actor import actor_for
-from graphwright.pipeline.planning.fingerprint import ResolvedRecipe, fingerprint, own_part, state
+from graphwright.pipeline.planning.fingerprint import ResolvedRecipe, fingerprint, state
+from graphwright.pipeline.planning.holds import Hold
 from graphwright.pipeline.planning.outputs import output_of, own_files, with_exports
 from graphwright.pipeline.planning.placement import Placement
 from graphwright.pipeline.planning.sources import ListedModel, is_unchanged
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import ConflictError, Entry, Store
-
-_HELD = "held-"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Job(Placement):
 
     marks: what earlier attempts on the model left in the log.
     refusal: why the model must fail without being read.
+    links: the folders to which links in the source may lead, or None for any.
+    has_sharers: whether a file that goes along with it goes with another model too.
     """
 
     source: str
@@ -45,6 +47,8 @@ class Job(Placement):
     recipe_name: str | None = None
     marks: tuple[str, ...] = ()
     refusal: str | None = None
+    links: tuple[str, ...] | None = None
+    has_sharers: bool = False
 
     @property
     def size(self) -> int:
@@ -59,28 +63,34 @@ class Job(Placement):
         return Attempts(self.repository, self.model, self.fingerprint, self.generation, self.marks)
 
     @property
+    def hold(self) -> Hold:
+        return Hold(self.source, self.found, self.recipe, self.destination, self.output.main)
+
+    @property
     def is_held(self) -> bool:
-        """Whether it was rolled back or withdrawn, with the source and the recipe as they are."""
-        states = [commit.state for commit in self.commits if commit.state.startswith(_HELD)]
-        return bool(states) and held_state(self) in states
+        return self.hold.is_among(commit.state for commit in self.commits)
 
     def require_unchanged_source(self) -> None:
         if not is_unchanged(open_store(self.source), self.found):
             raise ConflictError(f"{self.source_uri}: changed since it was listed")
 
-    def state(self, destination: dict[str, Entry], paths: Paths | None = None) -> str:
-        own = own_files(self.output, paths or Paths(destination))
-        shared = [destination[key] for key in self.output.along if key in destination]
-        return state(self.fingerprint, map(destination.__getitem__, own), shared)
+    def state_basis(self, result: Result) -> tuple[str, bool]:
+        # Outside a repository nothing is ever up to date, so no two commits are the same.
+        return (result.result_id, False) if self.repository is None else (self.fingerprint, True)
 
     def is_up_to_date(self, destination: dict[str, Entry], paths: Paths) -> bool:
-        """A host's files belong to its highest model that is published, and concern no other."""
         if self.refusal or self.found.problem or not self.commits:
             return False
-        now = self.state(destination, paths)
-        if any(main in destination for main in self.newer):
-            return any(own_part(commit.state) == own_part(now) for commit in self.commits)
+        own = map(destination.__getitem__, own_files(self.output, paths))
+        shared = [destination[key] for key in self.output.along if key in destination]
+        now = state(self.fingerprint, own, shared)
         return any(commit.state == now for commit in self.commits)
+
+    def is_overtaken(self, now: "Job", is_up_to_date: bool) -> bool:
+        """Whether a later run has published this source. Its recipe may be newer than this one."""
+        if now.generation == self.generation:
+            return False
+        return is_up_to_date or now.found.identity == self.found.identity
 
     def seeing(self, destination: dict[str, Entry], paths: Paths) -> Self:
         keys = own_files(self.output, paths)
@@ -95,15 +105,11 @@ class Job(Placement):
         commits = log.commits(self.repository, self.model).get(self.model, []) if log else []
         recipe = self.recipe.recipe
         output = with_exports(output_of(found.container, recipe.format), recipe)
+        output = output if self.output.shared else replace(output, shared=())
         job = replace(self, found=found, output=output, commits=tuple(commits))
         destination = list_around(open_store(self.destination), found.container)
         paths = Paths(destination)
         return job.seeing(destination, paths), job.is_held or job.is_up_to_date(destination, paths)
-
-
-def held_state(job: Job | None) -> str:
-    """The state of a commit that holds a model. None stands for one whose source has gone."""
-    return _HELD + (job.fingerprint if job else "gone")
 
 
 def list_around(destination: Store, source: Container) -> dict[str, Entry]:

@@ -1,6 +1,7 @@
 """Where a model's output goes, and which files of a destination are that output's."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import get_args
@@ -11,7 +12,10 @@ from graphwright.formats.container import Container
 from graphwright.formats.graph_file import GraphFile
 from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
+from graphwright.formats.triton import Triton
 
+# Triton needs no config for it.
+_TRITON_SAVED_MODEL = re.compile(r"(^|/)\d+/model\.savedmodel$")
 _SUFFIXES = {"graphdef": ".pb", "graphdef_text": ".pbtxt"}
 
 
@@ -37,15 +41,37 @@ def output_of(source: Container, asked: Format | None) -> Container:
 
 def export_names(target: Target, graph_file: str) -> list[str]:
     """`m.tflite` beside `m.pb`, and `model.tflite` in a SavedModel's folder."""
+    return [_stem(graph_file) + suffix for suffix in target.suffixes]
+
+
+def _stem(graph_file: str) -> str:
     stem = posixpath.splitext(graph_file)[0].removesuffix(".tar")
-    stem = "model" if graph_file in SAVED_MODEL_NAMES else stem
-    return [stem + suffix for suffix in target.suffixes]
+    return "model" if graph_file in SAVED_MODEL_NAMES else stem
+
+
+def export_stem(output: Container) -> str:
+    """The keys of its exports, less their endings. Triton looks for `M/1/model.onnx`."""
+    if isinstance(output.host, Triton) or _TRITON_SAVED_MODEL.search(output.model):
+        return f"{folder_of(output.model)}model"
+    return folder_of(output.main) + _stem(name_of(output.main))
+
+
+def export_key(output: Container, name: str) -> str:
+    """Where the file that `export_names` calls so goes."""
+    return export_stem(output) + name.removeprefix(_stem(name_of(output.main)))
+
+
+def export_label(output: Container, key: str) -> str | None:
+    """The `npu` of `m.npu.tflite`, or None if no export of this output can have the key."""
+    stem = export_stem(output)
+    label = posixpath.splitext(key)[0].removeprefix(stem)[1:]
+    return label if key.startswith(f"{stem}.") and "/" not in label else None
 
 
 def with_exports(output: Container, recipe: Recipe) -> Container:
     """The output, with the files of its exports among its own."""
     names = [name for each in recipe.export for name in export_names(each, name_of(output.main))]
-    keys = (folder_of(output.main) + name for name in names)
+    keys = (export_key(output, name) for name in names)
     return replace(output, side=tuple(dict.fromkeys([*output.side, *keys]))) if names else output
 
 
@@ -82,4 +108,8 @@ def clashes(sources: Sequence[Container], outputs: Sequence[Container]) -> dict[
 
 def _beside(output: Container) -> tuple[str, ...]:
     """`m.pb` and `m.pbtxt` have outputs of their own, and would both export to `m.onnx`."""
-    return (output.main,) if output.is_folder else (output.main, *output.side)
+    inside = folder_of(output.main)
+    return (
+        output.main,
+        *(k for k in output.side if not output.is_folder or not k.startswith(inside)),
+    )

@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from graphwright.audit.keys import Commit
 from graphwright.audit.rows import Result
 from graphwright.formats.container import Container
+from graphwright.formats.files import is_shared
 from graphwright.formats.listing import folder_of
 from graphwright.storage.store import Entry
 
 
 @dataclass(frozen=True, kw_only=True)
 class Placement(ABC):
-    """Keys are relative to `destination`. One with no repository replaces whatever is there.
+    """Keys are relative to `destination`. One with no repository replaces the model that is there.
 
     existing: the files now where the output goes, on which its writes are conditional.
-    unclaimed: files nearby that no model's output accounts for. The last output's are removed.
-    newer: the graph files of the models that outrank it in its host, the highest first.
+    unclaimed: files nearby that no model's output accounts for, such as exports of an old recipe.
     commits: those of the newest generation.
     keeps: whether the output that is replaced is first copied into the audit log.
+    protected: the sources, which no link in the destination may lead a write to.
+    neighbours: outside a repository, the other versions that read the same config.
+    takes_over: whether it replaces what the model published here under an earlier name.
     """
 
     repository: str | None
@@ -29,9 +32,11 @@ class Placement(ABC):
     audit: str | None
     existing: tuple[Entry, ...] = ()
     unclaimed: tuple[str, ...] = ()
-    newer: tuple[str, ...] = ()
     commits: tuple[Commit, ...] = ()
     keeps: bool = False
+    protected: tuple[str, ...] = ()
+    neighbours: tuple[str, ...] = ()
+    takes_over: bool = True
 
     @property
     def generation(self) -> int:
@@ -39,8 +44,8 @@ class Placement(ABC):
         return self.commits[0].generation + 1 if self.commits else 1
 
     @abstractmethod
-    def state(self, destination: dict[str, Entry]) -> str:
-        """What a commit vouches for, given the output's files."""
+    def state_basis(self, result: Result) -> tuple[str, bool]:
+        """What a commit vouches for, and whether the tokens of the output's files add to that."""
 
     def require_unchanged_source(self) -> None:  # noqa: B027
         """Raise ConflictError if the output was made from files that have changed since."""
@@ -53,6 +58,11 @@ class PublishedFile:
     key: str
     name: str
     sha256: str
+    is_export: bool
+
+    @property
+    def is_shared(self) -> bool:
+        return is_shared(self.name) and not self.is_export
 
 
 def published_files(result: Result, destination: str) -> list[PublishedFile]:
@@ -62,4 +72,8 @@ def published_files(result: Result, destination: str) -> list[PublishedFile]:
         return []
     model, lines = uri.removeprefix(root), [line.split("  ", 1) for line in result.output_files]
     folder = folder_of(model[:-1]) if f"/{model}".endswith(f"/{lines[-1][1]}/") else model
-    return [PublishedFile(posixpath.normpath(folder + name), name, sha) for sha, name in lines]
+    exports = {name for each in result.exports for name in each["files"]}
+    return [
+        PublishedFile(posixpath.normpath(folder + name), name, sha256, name in exports)
+        for sha256, name in lines
+    ]

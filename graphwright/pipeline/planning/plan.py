@@ -1,5 +1,6 @@
 """Decides from listings alone which of a repository's models need work."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -10,16 +11,19 @@ from graphwright.audit.log import AuditLog, Commit, newest_commits
 from graphwright.config.globs import GlobIndex, Globs, glob_path
 from graphwright.config.pipeline import Pipeline, Repository
 from graphwright.errors import ConfigError
-from graphwright.formats.container import Container, Host
+from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths
+from graphwright.formats.mlflow import MLflow
 from graphwright.formats.registry import file_container
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 from graphwright.pipeline.planning.discover import Discovery, discover
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
-from graphwright.pipeline.planning.job import Job, held_state, list_around
+from graphwright.pipeline.planning.holds import HELD_WITHOUT_SOURCE
+from graphwright.pipeline.planning.job import Job, list_around
 from graphwright.pipeline.planning.nearby import list_near
 from graphwright.pipeline.planning.outputs import (
     clashes,
+    export_stem,
     output_of,
     own_files,
     possible_outputs,
@@ -27,7 +31,7 @@ from graphwright.pipeline.planning.outputs import (
 )
 from graphwright.pipeline.planning.parts import Part, list_parts
 from graphwright.pipeline.planning.sources import ListedModel, model_uri
-from graphwright.storage.locations import key_in, open_store
+from graphwright.storage.locations import contains, key_in, open_store
 from graphwright.storage.store import Entry, Store
 
 # Up to this many named models are looked up one by one, and more by listing everything.
@@ -114,13 +118,13 @@ def plan_repository(
     plan, unused, has_models = Plan(), [], False
     for part in parts:
         listings = _read(pipeline, repository, part, recipes)
-        jobs = []
+        jobs, wanted = [], named and named | _held_back(listings, named)
         for job in listings.jobs:
-            if (named is None or job.model in named) and chosen.match(
-                glob_path(job.found.container)
-            ):
+            is_named = named is None or job.model in (wanted or ())
+            if is_named and chosen.match(glob_path(job.found.container)):
                 job = listings.with_history(job)
-                if force or _needs_work(job, listings, plan, trigger, retry):
+                is_upload = trigger == "upload" and job.model in (named or [job.model])
+                if force or _needs_work(job, listings, plan, is_upload, retry):
                     job = job if force else _unless_deadly(job, trigger)
                     jobs.append(job.seeing(listings.destination, listings.paths))
         plan.jobs += _with_unclaimed_files(jobs, listings.jobs, listings.paths)
@@ -135,13 +139,13 @@ def plan_repository(
     return plan
 
 
-def _needs_work(job: Job, listings: Listings, plan: Plan, trigger: str, retry: bool) -> bool:
+def _needs_work(job: Job, listings: Listings, plan: Plan, is_upload: bool, retry: bool) -> bool:
     """If not, the plan is told why."""
     if job.is_held:
         plan.held.append(job.model)
     elif job.is_up_to_date(listings.destination, listings.paths):
         plan.up_to_date.append(job.model)
-    elif trigger == "upload" and (job.found.problem or job.attempts.has_failed):
+    elif is_upload and (job.found.problem or job.attempts.has_failed):
         pass
     elif not retry and (status := job.attempts.lasting_failure):
         plan.still_failing[job.model] = status
@@ -150,11 +154,20 @@ def _needs_work(job: Job, listings: Listings, plan: Plan, trigger: str, retry: b
     return False
 
 
+def _held_back(listings: Listings, named: set[str]) -> set[str]:
+    """The models that may have failed only because one of these, which shares a file, lagged."""
+    sharing = [listings.with_history(job) for job in listings.jobs if job.has_sharers]
+    due = (job for job in sharing if job.model in named and not job.attempts.has_failed)
+    shared = {key for job in due for key in job.output.along}
+    others = (job for job in sharing if job.marks and not shared.isdisjoint(job.output.along))
+    return {job.model for job in others if job.attempts.has_failed} - named
+
+
 def _add_the_rest(listings: Listings, chosen: Globs, plan: Plan) -> None:
     """All that is not a model of the source."""
     for model in listings.without_source():
         if chosen.match_model(model) and _has_output(model, listings.paths):
-            is_held = any(each.state == held_state(None) for each in listings.commits[model])
+            is_held = any(each.state == HELD_WITHOUT_SOURCE for each in listings.commits[model])
             (plan.held if is_held else plan.orphaned).append(model)
     passed_over = listings.discovery.passed_over
     plan.passed_over |= {path: why for path, why in passed_over.items() if chosen.match(path)}
@@ -178,7 +191,11 @@ def _list_named(log: Store, repository: Repository, names: Collection[str]) -> P
     # A name can be a file's or a folder's.
     paths = [path for name in names for path in (name, f"{name}/{SAVED_MODEL_NAMES[0]}")]
     source, destination = list_near(repository, paths), open_store(repository.destination)
-    found = [each.container for each in discover(source, repository).found if each.model in names]
+    near = [each.container for each in discover(source, repository).found]
+    shared = {key for each in near if each.model in names for key in each.along}
+    found = [each for each in near if each.model in names or not shared.isdisjoint(each.along)]
+    if len(found) > _FEW_MODELS:
+        return list_parts(log, repository, whole=True)[0]
 
     def records(area: str) -> list[Entry]:
         folders = (keys.model_folder(area, repository.name, each.model) for each in found)
@@ -218,9 +235,9 @@ def _jobs(
         for found, _, each in models
     ]
     refused = clashes([found.container for found in discovery.found], outputs)
-    hosted: dict[Host | None, list[Container]] = {}
-    for output in outputs:
-        hosted.setdefault(output.host, []).append(output)
+    outputs = _one_writer_for_each_registry(outputs)
+    users = Counter(key for output in outputs for key in output.along)
+    protected = protected_folders(pipeline, repository)
     for (found, name, recipe), output in zip(models, outputs, strict=True):
         yield Job(
             repository=repository.name,
@@ -234,17 +251,27 @@ def _jobs(
             destination=repository.destination,
             output=output,
             audit=pipeline.audit,
-            newer=_outranking(output, hosted.get(output.host, [])),
+            protected=protected,
+            links=repository.links,
+            has_sharers=any(users[key] > 1 for key in output.along),
             refusal=refused.get(found.model),
         )
 
 
-def _outranking(output: Container, others: list[Container]) -> tuple[str, ...]:
-    if output.host is None:
-        return ()
-    rank = output.host.rank
-    higher = (other for other in others if rank(other) > rank(output))
-    return tuple(other.main for other in sorted(higher, key=rank, reverse=True))
+def _one_writer_for_each_registry(outputs: list[Container]) -> list[Container]:
+    """MLflow's files describe the model that it loads, and no other in its folder."""
+    ranks = {each.main: each.host.rank(each) for each in outputs if isinstance(each.host, MLflow)}
+    led = {each.host for each in outputs if ranks.get(each.main)}
+    return [
+        replace(each, shared=()) if each.host in led and not ranks[each.main] else each
+        for each in outputs
+    ]
+
+
+def protected_folders(pipeline: Pipeline, repository: Repository) -> tuple[str, ...]:
+    """Where the sources' files lie."""
+    folders = {folder for each in pipeline.repositories for folder in (each.source, *each.links)}
+    return tuple(sorted(each for each in folders if not contains(each, repository.destination)))
 
 
 class _Recipes:
@@ -255,7 +282,8 @@ class _Recipes:
         self._overrides = GlobIndex(override.match for override in repository.overrides)
         self._resolved: dict[int | None, tuple[str, ResolvedRecipe]] = {}
         self._identities: dict[str, str] = {}
-        checks = [each.verify for each in (*pipeline.recipes.values(), *repository.overrides)]
+        checks = [each.verify for each in repository.overrides]
+        checks += (each.verify for each in pipeline.recipes.values())
         named = {each.samples for each in checks if each and each.samples}
         self._samples = [key for each in named if (key := key_in(repository.source, each))]
 
@@ -280,19 +308,17 @@ class _Recipes:
 
 
 def _with_unclaimed_files(jobs: list[Job], candidates: list[Job], paths: Paths) -> list[Job]:
-    if not any(job.commits for job in jobs):
+    if not (jobs and paths.sorted):
         return jobs
     claimed = {key for job in candidates for key in own_files(job.output, paths)}
     claimed.update(key for job in candidates for key in job.output.along)
     unclaimed = Paths(key for key in paths.sorted if key not in claimed)
 
-    def nearby(source: Container) -> tuple[str, ...]:
-        if source.host or source.model == ".":
-            return tuple(unclaimed.starting(source.host.folder if source.host else ""))
-        stem = source.stem
-        return (*unclaimed.starting(f"{stem}."), *unclaimed.starting(f"{stem}/"))
+    def nearby(job: Job) -> tuple[str, ...]:
+        starts = {f"{job.found.container.stem}.", f"{export_stem(job.output)}."}
+        return tuple(sorted({key for start in starts for key in unclaimed.starting(start)}))
 
-    return [replace(job, unclaimed=nearby(job.found.container)) for job in jobs]
+    return [replace(job, unclaimed=nearby(job)) for job in jobs]
 
 
 def _has_output(model: str, paths: Paths) -> bool:

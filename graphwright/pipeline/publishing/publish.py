@@ -1,248 +1,371 @@
-"""Puts a verified output in its destination, so that a crash or a race at any step can be mended.
+"""Files that are read together change together, and the log knows first.
 
-The order matters: the changes, a copy of the output that is replaced, a last look at the source,
-the model's own files all together, the commit, and the row of results.
+Every change to a destination is made here, whether by `run`, `rewrite`, `rollback` or `withdraw`.
+The order matters: the rows of changes, copies of what is replaced, a last look at the source, the
+intent, all the files in one replacement, the commits, and the rows of results. If the first commit
+is refused, the files go back. After a kill, `finish_intents` writes the commits that are owed.
 """
 
 import logging
-import posixpath
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from graphwright.audit import keys
+from graphwright.audit.intents import DueCommit, Intent, listed_intents
 from graphwright.audit.kept import KeptFiles
 from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.audit.schema import DamagedError
-from graphwright.errors import GraphwrightError, ModelError, StorageError
-from graphwright.formats.files import is_shared
-from graphwright.formats.listing import Paths, folder_of
-from graphwright.graph.blob import Blob
+from graphwright.errors import GraphwrightError, StorageError, TransientError
+from graphwright.export.stamps import stamp_bearer
+from graphwright.formats.listing import Paths, folder_of, name_of
+from graphwright.formats.saved_model import SAVED_MODEL_NAMES
 from graphwright.graph.change import Change
+from graphwright.pipeline.planning.fingerprint import state
 from graphwright.pipeline.planning.outputs import own_files
-from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files
-from graphwright.pipeline.planning.sources import model_uri
-from graphwright.storage.locations import open_store
-from graphwright.storage.scratch import scratch_folder
-from graphwright.storage.store import ABSENT, Entry, OverlapError, Replacement, Store, in_parallel
+from graphwright.pipeline.planning.placement import PublishedFile, published_files
+from graphwright.pipeline.publishing.live import LiveFiles
+from graphwright.pipeline.publishing.ownership import Delivery, Footprint
+from graphwright.pipeline.publishing.sharing import SharedFileError, Sharing
+from graphwright.storage.locations import local_path, open_store
+from graphwright.storage.store import ConflictError, Entry, OverlapError, Replacement, in_parallel
+
+# Until then, an intent that has not taken effect may be a living run's.
+_ABANDONED_SECONDS = 24 * 3600
 
 _log = logging.getLogger(__name__)
-_VERIFIED = ("identical", "equivalent", "approximate")
+
+# The committed result, or None if another run made the same commit first. An error is that of a
+# commit that was refused after another in the same publication had been written.
+Outcome = Result | GraphwrightError | None
 
 
 class Publication:
-    """`files` are local, by path relative to the graph file's folder. Any under `scratch` may be
-    moved. With no files, it takes the output away."""
+    """Deliveries to one destination, which take effect together or not at all.
 
-    def __init__(self, place: Placement, files: Mapping[str, Path], scratch: Path):
-        self._place = place
-        self._scratch = scratch
-        self._store = open_store(place.destination)
-        self._audit = None if place.audit is None else AuditLog(place.audit)
-        self._existing = {entry.key: entry for entry in place.existing}
-        self._own: dict[str, Path] = {}
-        self._shared: dict[str, Path] = {}
-        for name, path in files.items():
-            key = posixpath.normpath(folder_of(place.output.main) + name)
-            (self._shared if is_shared(name) else self._own)[key] = path
-        places = {*own_files(place.output, Paths(self._own)), *place.output.along}
-        for key in (self._own | self._shared).keys() - places:
-            raise ModelError(f"{key} cannot be part of its output at {place.output.model}")
-        for key in self._own.keys() & self._shared.keys():
-            raise ModelError(f"{key} is part of its output, so `carry` must not match it")
+    Files under `scratch` may be moved. Raises ForeignFileError if a delivery's place is taken, and
+    ConflictError here or later if the source or the destination is no longer as planned.
+    """
+
+    def __init__(
+        self,
+        deliveries: Sequence[Delivery],
+        scratch: Path,
+        sharing: Sharing | None = None,
+        *,
+        force: bool = False,
+    ):
+        self._places = [each.place for each in deliveries]
+        self._scratch, self._sharing = scratch, sharing or Sharing()
+        first = self._places[0]
+        self._store = open_store(first.destination)
+        self._audit = None if first.audit is None else AuditLog(first.audit)
+        in_parallel(self._require_newest, deliveries)
+        planned: dict[str, Entry | None] = {}
+        for each in deliveries:
+            planned |= each.planned_entries()
+        planned |= {entry.key: entry for place in self._places for entry in place.existing}
+        self.live = LiveFiles(self._store, planned, scratch / "live-files")
+        self.live.read_ahead(key for each in deliveries for key in each.wanted)
+        self.footprints = [Footprint(each, self.live, force=force) for each in deliveries]
+        self._old: dict[str, Path] = {}  # What `_undo` puts back.
+        self._wanted = {key: file for each in deliveries for key, file in each.wanted.items()}
+
+    @cached_property
+    def writes(self) -> dict[str, Delivery]:
+        """Each key that is written, and a delivery that has its file."""
+        return {key: each.delivery for each in self.footprints for key in each.write}
+
+    @cached_property
+    def removals(self) -> list[str]:
+        own = [key for each in self.footprints for key in each.remove]
+        free = [key for key in self._released if not self._sharing.users(key, self._places)]
+        return [key for key in dict.fromkeys([*own, *free]) if key not in self._wanted]
 
     @property
-    def uri(self) -> str:
-        return model_uri(self._place.destination, self._place.output)
+    def shared_changes(self) -> list[str]:
+        """The files that change, and that other models may share."""
+        written = [key for key in self.writes if self._wanted[key].is_shared]
+        return sorted({*written, *self._released})
 
-    @property
-    def live_uri(self) -> str:
-        """Where the output in use is, which differs after a change of format."""
-        is_here = (each for each in self._previous if self._keys_of(each))
-        return next((each.output_uri for each in is_here), None) or self.uri
+    def displacement_rows(self) -> Iterator[Change]:
+        """A warning for each file that is replaced though it is not as graphwright published it."""
+        for footprint in self.footprints:
+            for key in footprint.displaced if self._audit else ():
+                copy = f"{self._places[0].audit}/{_displaced_key(key, footprint.delivery.result)}"
+                reason = f"graphwright did not publish what was at {key}; a copy goes to {copy}."
+                yield Change(
+                    rewrite="publish", rewrite_version="1", action="warning", reason=reason
+                )
 
-    def replaces_verified(self) -> bool:
-        """Whether the last output was verified, and is still there."""
-        there = {*self._existing, *self._place.unclaimed}
-        return any(
-            result.verification in _VERIFIED and not there.isdisjoint(self._keys_of(result))
-            for result in self._previous
-        )
+    def require_sharers(self) -> None:
+        """Raise SharedFileError if any live model would be left beside the wrong files."""
+        for footprint in self.footprints:
+            model, wanted = footprint.delivery.place.model, footprint.delivery.wanted
+            for key, file in wanted.items():
+                if file.sha256 != self._wanted[key].sha256:
+                    raise SharedFileError(
+                        f"{model} needs another {key} than the rest that share it"
+                    )
+            for key in footprint.released if wanted else ():
+                # A file that now goes with other models is no concern of this one's.
+                if model in self._sharing.due.get(key, [model]) and key not in self._wanted:
+                    self._sharing.require_free(key, None, True, self._places)
+        for key in (key for key in self.writes if self._wanted[key].is_shared):
+            is_there = self.live.entry(key) is not None
+            self._sharing.require_free(key, self._wanted[key].sha256, is_there, self._places)
+            place = self.writes[key].place
+            if is_there and place.neighbours and not key.startswith(folder_of(place.output.model)):
+                raise SharedFileError.needed(key, place.neighbours)
 
-    def would_change(self) -> bool:
-        """Whether any byte of the destination would differ afterwards."""
-        if any(self._stale) or self._own.keys() - self._unchanged.keys():
-            return True
-        shared = self._shared.items()
-        return not all(self._store.holds(key, path) for key, path in shared if self._decides(key))
+    def publish_alone(self) -> Result | None:
+        (outcome,) = self.publish()
+        assert not isinstance(outcome, GraphwrightError)
+        return outcome
 
-    def publish(self, result: Result, changes: Sequence[Change], *, force: bool) -> Result | None:
-        """The committed result, or None if another run made the same commit first.
-
-        Raises ConflictError if the source or the destination is no longer as planned.
-        """
-        place = self._place
-        if self._audit:
-            self._audit.write_changes(result, changes)
-            if place.keeps:
-                self._keep_previous(self._audit, result)
-        place.require_unchanged_source()
-        written = self._write_files(result, force)
+    def publish(self) -> list[Outcome]:
+        """One outcome for each delivery."""
+        self.require_sharers()
+        replacement = self._replacement()
         if self._audit is None:
-            return result
-        # Outside a repository nothing is ever up to date, so no two commits are the same.
-        state = result.result_id if place.repository is None else place.state(written)
+            self._replace(replacement)
+            return [each.delivery.result for each in self.footprints]
+        audit = self._audit
+        in_parallel(lambda each: self._prepare(audit, each), self.footprints)
+        for key in filter(self.live.entry, (*self.writes, *self.removals)):
+            if key not in self._old:
+                self._old[key] = self.live.copy(key)
+        intent = Intent(self._places[0].destination, list(map(self._due, self.footprints)))
+        is_recorded_first = bool(replacement.touched)
+        if is_recorded_first:
+            intent.write(audit)
         try:
-            committed = self._audit.commit(result, place.generation, state)
-        except StorageError as error:
-            if place.output.main in self._existing or not self._own:
-                raise StorageError(
-                    f"{error}; the new output is already in place, and complete"
-                ) from error
-            with suppress(GraphwrightError):
-                self._store.delete([place.output.main, *self._own])
+            entries = self._replace(replacement)
+        except GraphwrightError as error:
+            # A write whose answer was lost may have taken effect.
+            if isinstance(error, ConflictError) or not isinstance(error, TransientError):
+                _forget(audit, intent)
             raise
-        if committed:
-            try:
-                self._audit.write_result(committed)
-            except GraphwrightError as error:
-                _log.warning("%s; the next run writes that row from its commit", error)
-            if place.repository is not None and place.output.main in self._existing:
-                self._require_no_rival(self._audit)
-        return committed
+        try:
+            outcomes: list[Outcome] = [_commit(audit, intent.commits[0], entries)]
+        except Exception as error:
+            self._undo(audit, intent, replacement, entries, error)
+            raise
+        outcomes += in_parallel(lambda due: _commit_late(audit, due, entries), intent.commits[1:])
+        if is_recorded_first and not any(isinstance(each, Exception) for each in outcomes):
+            _forget(audit, intent)
+        in_parallel(lambda each: self._require_no_rival(audit, each), self.footprints)
+        return outcomes
 
-    def _require_no_rival(self, audit: AuditLog) -> None:
+    def _require_newest(self, delivery: Delivery) -> None:
+        """A run that was planned before another's commit must not touch what that one did."""
+        place = delivery.place
+        if self._audit and place.repository is not None:
+            newest = self._audit.commits(place.repository, place.model).get(place.model)
+            if newest and newest[0].generation >= place.generation:
+                raise ConflictError("another run has just published it")
+
+    def _require_no_rival(self, audit: AuditLog, footprint: Footprint) -> None:
         """A run that found its bytes already there can commit while another replaces them. Then
         nothing says which output is live, so whoever commits second must publish again."""
-        place, newest = self._place, []
-        with suppress(GraphwrightError):
-            newest = audit.commits(place.repository, place.model).get(place.model, [])
+        place, newest = footprint.delivery.place, []
+        if place.repository is not None and place.existing:
+            with suppress(GraphwrightError):
+                newest = audit.commits(place.repository, place.model).get(place.model, [])
         if len(newest) > 1 and newest[0].generation == place.generation:
-            raise OverlapError(f"{self.uri}: another run published it at the same time")
+            uri = footprint.delivery.result.output_uri
+            raise OverlapError(f"{uri}: another run published it at the same time")
 
-    def _write_files(self, result: Result, force: bool) -> dict[str, Entry]:
-        """A model needs its shared files to exist, and the last good one needs them unchanged."""
-        stale_own, stale_shared = self._stale
-        origin = {"result-id": result.result_id, "source-sha256": result.source_sha256}
-        metadata = {name: value for name, value in origin.items() if value}
-        for key in self._shared:
-            if self._store.stat(key) is None:
-                self._write_shared(key, metadata)
-        entries = self._replace_own(stale_own, metadata, force)
-        entries |= {key: self._write_shared(key, metadata) for key in self._shared}
-        self._store.delete(stale_shared)
-        return entries
+    @cached_property
+    def _released(self) -> list[str]:
+        return [key for each in self.footprints for key in each.released]
 
-    def _replace_own(
-        self, stale: list[str], metadata: dict[str, str], force: bool
-    ) -> dict[str, Entry]:
-        place, main = self._place, self._place.output.main
-        is_conditional = place.repository is not None
-        # Left alone, a file keeps its token, so overlapping runs arrive at the same commit.
-        unchanged = self._unchanged if is_conditional and not force else {}
-        files = {key: path for key, path in self._own.items() if key not in unchanged}
-        if not (files or stale):
-            return dict(unchanged)
-        strays = filter(None, (self._store.stat(key) for key in stale if key not in self._existing))
-        seen = self._existing | {entry.key: entry for entry in strays} | unchanged
-        replacement = Replacement(
-            model=place.model if is_conditional else main,
-            main=main,
-            files=files | ({main: self._own[main]} if files else {}),
-            parts=place.output.defined_files(Paths([*self._own, *self._existing])),
-            owns_folder=place.output.is_folder,
-            remove=stale,
-            seen=seen if is_conditional else None,
+    def _replacement(self) -> Replacement:
+        """It is conditional on every file that the commits will vouch for."""
+        gates = [key for each in self.footprints for key in self._gates(each)]
+        watched = {*self._wanted, *self.removals, *gates}
+        for place in self._places:
+            watched.update(place.output.along, (entry.key for entry in place.existing))
+        for key in (key for key, each in self.writes.items() if key not in each.files):
+            raise self._store.conflict(key)
+        first = self._places[0]
+        lone = first.output if len(self._places) == 1 else None
+        own_name = first.output.main if first.repository is None else first.model
+        return Replacement(
+            name=next(iter(self.shared_changes), own_name),
+            files={key: each.files[key] for key, each in self.writes.items()},
+            checksums={key: self._wanted[key].sha256 for key in self.writes},
+            remove=self.removals,
+            seen={entry.key: entry for entry in map(self.live.entry, watched) if entry},
+            gates=list(dict.fromkeys(gates)),
+            model_folder=folder_of(lone.main) if lone and lone.is_folder else None,
             scratch=self._scratch,
-            metadata=metadata,
+            metadata={key: _metadata(each.result) for key, each in self.writes.items()},
         )
-        return unchanged | {entry.key: entry for entry in self._store.replace(replacement)}
 
-    def _write_shared(self, key: str, metadata: dict[str, str]) -> Entry:
-        """Other versions write these too, so the condition comes from a fresh look."""
-        there = self._store.stat(key)
-        if there and (not self._decides(key) or self._store.holds(key, self._shared[key])):
-            return there
-        expect = there.token if there else ABSENT
-        return self._store.put(key, self._shared[key], expect=expect, metadata=metadata)
+    def _gates(self, footprint: Footprint) -> list[str]:
+        """What a loader opens first, where the model could be seen with only some files changed."""
+        delivery, destination = footprint.delivery, footprint.delivery.place.destination
+        outputs = [published_files(each, destination) for each in footprint.replaced]
+        outputs += filter(None, [list(delivery.wanted.values())])
+        own = [*footprint.remove, *(f.key for files in outputs for f in files if not f.is_shared)]
+        graphs = {files[-1].key for files in outputs}
+        opened = [
+            key
+            for key in own
+            if key in graphs or stamp_bearer(key) == key or name_of(key) in SAVED_MODEL_NAMES
+        ]
+        changing = {key for key in delivery.wanted if key in self.writes}
+        changing |= self._removed.intersection([*footprint.remove, *footprint.released])
+        if len(changing) < 2:
+            return []
+        is_part_changing = not changing.issubset(opened)
+        return [k for k in opened if k in changing or (is_part_changing and k in delivery.wanted)]
 
-    def _keep_previous(self, audit: AuditLog, result: Result) -> None:
-        place = self._place
-        kept = KeptFiles(audit.store, place.repository, place.model)
+    @cached_property
+    def _removed(self) -> set[str]:
+        return set(self.removals)
+
+    def _replace(self, replacement: Replacement) -> Mapping[str, Entry]:
+        in_parallel(lambda place: place.require_unchanged_source(), self._places)
+        return self._store.replace(replacement) if replacement.touched else replacement.seen
+
+    def _prepare(self, audit: AuditLog, footprint: Footprint) -> None:
+        delivery = footprint.delivery
+        audit.write_changes(delivery.result, delivery.changes)
+        for key in footprint.displaced:
+            audit.store.put(_displaced_key(key, delivery.result), self.live.path(key))
+        for previous in footprint.replaced if delivery.place.keeps else ():
+            if previous.output_files != delivery.result.output_files:
+                self._keep(audit, previous, published_files(previous, delivery.place.destination))
+
+    def _keep(self, audit: AuditLog, result: Result, files: list[PublishedFile]) -> None:
+        kept = KeptFiles(audit.store, result.repository, result.model)
 
         def keep(file: PublishedFile) -> bool:
-            if kept.has(file.sha256):
+            is_kept = kept.has(file.sha256)
+            if not is_kept and self.live.sha256(file.key) == file.sha256:
+                kept.add(file.sha256, self.live.path(file.key))
+                if path := local_path(kept.uri(file.sha256)):
+                    self._old[file.key] = path
                 return True
-            with scratch_folder() as scratch:
-                if path := fetch_as_published(self._store, file, scratch):
-                    kept.add(file.sha256, path)
-                return path is not None
+            return is_kept
 
-        for previous in self._previous:
-            files = published_files(previous, place.destination)
-            if not files or previous.output_files == result.output_files:
-                continue
-            outcomes = dict(zip(files, in_parallel(keep, files), strict=True))
-            # Another version may have changed a shared file since.
-            if all(is_kept or is_shared(file.name) for file, is_kept in outcomes.items()):
-                hashes = (file.sha256 for file, is_kept in outcomes.items() if is_kept)
-                kept.record(previous, place.generation - 1, hashes)
+        outcomes = dict(zip(files, in_parallel(keep, files), strict=True))
+        # A shared file that is missing here may have been kept with another model.
+        if all(is_kept or file.is_shared for file, is_kept in outcomes.items()):
+            hashes = (file.sha256 for file, is_kept in outcomes.items() if is_kept)
+            kept.record(result, keys.generation_of(result.commit), hashes)
 
-    def _decides(self, key: str) -> bool:
-        return self._owns_shared or not self._place.output.is_contested(key)
+    def _due(self, footprint: Footprint) -> DueCommit:
+        place, result = footprint.delivery.place, footprint.delivery.result
+        wanted = footprint.delivery.wanted
+        gone = self._removed.intersection([*footprint.remove, *footprint.released])
+        files = {key: file.sha256 for key, file in wanted.items()} | dict.fromkeys(sorted(gone))
+        basis, is_watching = place.state_basis(result)
+        own = own_files(place.output, Paths([*wanted, *(entry.key for entry in place.existing)]))
+        watched = (own, list(place.output.along)) if is_watching else None
+        return DueCommit(result, place.generation, files, basis, watched)
 
-    @cached_property
-    def _owns_shared(self) -> bool:
-        return not any(map(self._store.stat, self._place.newer))
-
-    @cached_property
-    def _unchanged(self) -> dict[str, Entry]:
-        keys = self._own.keys() & self._existing.keys()
-        entries = in_parallel(lambda key: self._store.holds(key, self._own[key]), keys)
-        return {entry.key: entry for entry in entries if entry}
-
-    @cached_property
-    def _stale(self) -> tuple[list[str], list[str]]:
-        """What the last output had and this one has not: its own, graph files first, and shared."""
-        place, own, shared = self._place, self._existing.keys() - self._own.keys(), set[str]()
-        if self._owns_shared:
-            dropped = (key for key in place.output.along if key not in self._shared)
-            shared.update(filter(self._store.stat, dropped))
-        for result in self._previous if place.unclaimed else ():
-            for file in published_files(result, place.destination):
-                if file.key not in place.unclaimed or file.key in self._own | self._shared:
-                    continue
-                if not is_shared(file.name):
-                    own.add(file.key)
-                elif self._owns_shared:
-                    shared.add(file.key)
-        graphs = (".pb", ".pbtxt", ".meta")
-        return sorted(own, key=lambda key: (not key.endswith(graphs), key)), sorted(shared)
-
-    @cached_property
-    def _previous(self) -> list[Result]:
-        return previous_results(self._place)
-
-    def _keys_of(self, result: Result) -> list[str]:
-        files = published_files(result, self._place.destination)
-        return [file.key for file in files if not is_shared(file.name)]
-
-
-def previous_results(place: Placement) -> list[Result]:
-    """What the model's newest commits hold. A damaged one must not stop a new output."""
-    results = []
-    for commit in place.commits if place.audit else ():
+    def _undo(
+        self,
+        audit: AuditLog,
+        intent: Intent,
+        done: Replacement,
+        entries: Mapping[str, Entry],
+        error: Exception,
+    ) -> None:
+        """Put the old files back, unless a commit has been written that stands on the new ones."""
+        with suppress(GraphwrightError):
+            if not done.touched or intent.commits[0].is_overtaken(audit):
+                return
+        back = Replacement(
+            name=done.name,
+            files={key: self._old[key] for key in (*done.files, *done.remove) if key in done.seen},
+            checksums={key: self.live.sha256(key) or "" for key in self._old},
+            remove=[key for key in done.files if key not in done.seen],
+            seen=entries,
+            gates=done.gates,
+            model_folder=done.model_folder,
+            scratch=self._scratch,
+            metadata=dict(self._old_metadata()),
+        )
         try:
-            results.append(AuditLog(place.audit or "").read_commit(commit))
+            self._store.replace(back)
+        except GraphwrightError as second:
+            raise StorageError(
+                f"{error}; the old files could not be put back either, and the next run records "
+                "the new ones"
+            ) from second
+        _forget(audit, intent)
+
+    def _old_metadata(self) -> Iterator[tuple[str, dict[str, str]]]:
+        for result in (result for each in self.footprints for result in each.replaced):
+            for file in published_files(result, self._places[0].destination):
+                yield file.key, _metadata(result)
+
+
+def _metadata(result: Result) -> dict[str, str]:
+    origin = {"result-id": result.result_id, "source-sha256": result.source_sha256}
+    return {name: value for name, value in origin.items() if value}
+
+
+def _displaced_key(key: str, result: Result) -> str:
+    return keys.model_folder("displaced", result.repository, result.run_id) + key
+
+
+def _commit(audit: AuditLog, due: DueCommit, entries: Mapping[str, Entry]) -> Result | None:
+    vouched = due.basis
+    if due.watched:
+        own, shared = ([entries[key] for key in some if key in entries] for some in due.watched)
+        vouched = state(due.basis, own, shared)
+    if committed := audit.commit(due.result, due.generation, vouched):
+        committed.warnings = due.result.warnings
+        try:
+            audit.write_result(committed)
+        except GraphwrightError as error:
+            _log.warning("%s; the next run writes that row from its commit", error)
+    return committed
+
+
+def _commit_late(audit: AuditLog, due: DueCommit, entries: Mapping[str, Entry]) -> Outcome:
+    """A commit cannot be deleted, so after the first there is no way back."""
+    try:
+        return _commit(audit, due, entries)
+    except GraphwrightError as error:
+        return StorageError(
+            f"{error}; its output is in place with those that share its files, and the next run "
+            "records it"
+        )
+
+
+def _forget(audit: AuditLog, intent: Intent) -> None:
+    with suppress(GraphwrightError):
+        audit.store.delete([intent.key])
+
+
+def finish_intents(audit: AuditLog, destination: str, say: Callable[[str], None]) -> None:
+    """Record what killed runs put in place. Call it once the destination has been mended."""
+    store = open_store(destination)
+    for entry in listed_intents(audit):
+        try:
+            intent = Intent.read(audit, entry.key)
         except DamagedError as error:
-            _log.warning("%s", error)
-    return results
-
-
-def fetch_as_published(destination: Store, file: PublishedFile, into: Path) -> Path | None:
-    """None if the file has gone, or is no longer what was published."""
-    if (entry := destination.stat(file.key)) is None:
-        return None
-    path = destination.fetch(entry, into)
-    return path if Blob.of_file(path, keep_open=False).sha256() == file.sha256 else None
+            say(f"{error}; deleted it")
+            audit.store.delete([entry.key])
+            continue
+        if intent is None or intent.destination != destination:
+            continue
+        owed = [each for each in intent.commits if not each.is_overtaken(audit)]
+        if intent.is_in_effect(owed):
+            for due in owed:
+                watched = [key for some in due.watched or () for key in some]
+                entries = {each.key: each for each in in_parallel(store.stat, watched) if each}
+                if not due.is_overtaken(audit) and _commit(audit, due, entries):
+                    say(f"{due.result.output_uri}: recorded what an interrupted run did to it")
+        elif time.time() - entry.modified < _ABANDONED_SECONDS:
+            continue
+        _forget(audit, intent)

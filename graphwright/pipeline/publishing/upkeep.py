@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from graphwright.audit.kept import drop_beyond
 from graphwright.audit.log import AuditLog
 from graphwright.config.pipeline import Pipeline
 from graphwright.errors import GraphwrightError
+from graphwright.pipeline.publishing.publish import finish_intents
+from graphwright.pipeline.publishing.together import sweep_waiting
 from graphwright.storage.locations import open_store
 from graphwright.storage.scratch import sweep_scratch
 
@@ -15,15 +18,22 @@ _log = logging.getLogger(__name__)
 Say = Callable[[str], None]
 
 
-def mend_outputs(pipeline: Pipeline, warn: Say) -> None:
-    """Put back each model that a killed run was replacing."""
+def mend_outputs(pipeline: Pipeline, warn: Say) -> set[str]:
+    """Put back each model that a killed run was replacing, and record what one had put in place.
+
+    Returns the repositories in which that failed.
+    """
+    unmended = set()
     for repository in pipeline.repositories:
         try:
             store = open_store(repository.destination)
             for main in store.mend():
                 warn(f"{store.uri(main)}: undid a replacement that an earlier run left half done")
+            finish_intents(AuditLog(pipeline.audit), repository.destination, warn)
         except GraphwrightError as error:
             warn(f"cannot mend what earlier runs left: {error}")
+            unmended.add(repository.name)
+    return unmended
 
 
 def sweep(pipeline: Pipeline) -> None:
@@ -34,6 +44,8 @@ def sweep(pipeline: Pipeline) -> None:
             open_store(location).sweep()
         except GraphwrightError as error:
             _log.debug("%s", error)
+    with suppress(GraphwrightError):
+        sweep_waiting(AuditLog(pipeline.audit))
 
 
 def drop_old_outputs(pipeline: Pipeline) -> int:

@@ -47,7 +47,7 @@ def test_each_key_leads_to_the_same_models(site):
 def test_a_named_model_gets_the_same_job(site):
     site.recipe |= {"format": "graphdef"}
     jobs = site.plan().jobs
-    assert any(job.refusal for job in jobs) and any(job.newer for job in jobs)
+    assert any(job.refusal for job in jobs) and any(job.has_sharers for job in jobs)
     for job in jobs:
         assert site.plan(models=[job.model]).jobs == [job]
 

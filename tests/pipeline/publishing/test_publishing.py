@@ -16,6 +16,7 @@ from graphwright.pipeline.planning.job import Run
 from graphwright.pipeline.publishing.record import Failure, record_failure
 from graphwright.rewrites.const_import import ConstImport
 from graphwright.runtime.child import ChildLostError
+from graphwright.storage.store import ABSENT
 from graphwright.tasks.schedule import expected_bytes
 from support import graphs
 from support.containers import graph_def, graph_file, saved_model
@@ -61,13 +62,14 @@ def test_a_second_run_only_lists(s3_site, proxy):
     assert len(proxy.requests) == len(proxy.seen(r"GET \?list-type")) == 4
 
 
-def test_a_small_model_takes_six_requests(s3_site, proxy):
+def test_a_small_model_takes_nine_requests(s3_site, proxy):
     s3_site.upload({"m.pb": graph_file()})
+    s3_site.raw.put("first conditional write", b"", expect=ABSENT)
     plan = s3_site.plan()
     proxy.requests.clear()
     s3_site.run(plan)
-    steps = ["GET raw", "PUT audit/changes", "HEAD raw", "PUT ready"]
-    steps += ["PUT audit/commits", "PUT audit/results"]
+    steps = ["GET raw", "GET ?list", "PUT audit/changes", "PUT audit/attempts/%intents", "HEAD raw"]
+    steps += ["PUT ready", "PUT audit/commits", "PUT audit/results", "POST ?delete"]
     assert [seen[: len(step)] for seen, step in zip(proxy.requests, steps, strict=True)] == steps
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from graphwright.pipeline import process
 from graphwright.pipeline.publishing.publish import Publication
+from graphwright.storage.store import Store
 from support.containers import graph_file, saved_model
 from support.repository import Site
 
@@ -65,7 +66,7 @@ def test_the_slower_of_two_equal_runs_adds_nothing(site):
 def test_a_whole_run_between_anothers_files_and_its_commit(site, monkeypatch):
     site.upload(saved_model(), under="m/")
     once_before(monkeypatch, type(site.log), "commit", site.run)
-    assert site.run().results == [None]
+    assert site.run().errors == []
     assert (site.sql(PUBLISHED), site.plan().jobs) == ([("m", 1)], [])
 
 
@@ -104,12 +105,13 @@ def test_a_source_removed_while_it_is_rewritten(site, monkeypatch):
     assert site.outputs() == {}
 
 
-@pytest.mark.parametrize("step", ["publish", "_write_files"])
+@pytest.mark.parametrize("step", ["publish", "replace"])
 def test_an_old_run_that_finishes_after_a_newer_one(site, monkeypatch, output_of, step):
     """It stalls before its last look at the source, or after."""
     newer = {"m.pb": graph_file(7)}
     site.upload({"m.pb": graph_file()})
-    once_before(monkeypatch, Publication, step, lambda: (site.upload(newer), site.run()))
+    owner = Publication if step == "publish" else Store
+    once_before(monkeypatch, owner, step, lambda: (site.upload(newer), site.run()))
     assert site.run().results == [None]
     assert (site.outputs(), site.plan().jobs) == (output_of(newer), [])
     assert site.sql(PUBLISHED) == [("m.pb", 1)]
@@ -134,9 +136,9 @@ def test_an_old_recipe_does_not_undo_a_newer_one(site):
     assert (site.outputs(), site.plan().jobs) == ({"m.pb": graph_file()}, [])
 
 
-def test_an_output_that_appears_after_planning_is_seen_before_it_is_replaced(site, output_of):
+def test_a_file_that_appears_after_planning_is_not_replaced(site):
     site.upload({"m.pb": graph_file()})
     plan = site.plan()
-    site.ready.put("m.pb", b"left by a killed run")
-    assert site.run(plan).published == ["m.pb"]
-    assert site.outputs() == output_of({"m.pb": graph_file()})
+    site.ready.put("m.pb", b"placed by hand")
+    assert "m.pb is in the way" in site.run(plan).errors[0]
+    assert site.outputs() == {"m.pb": b"placed by hand"}

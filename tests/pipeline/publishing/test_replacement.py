@@ -126,7 +126,7 @@ def test_a_disk_that_fills_leaves_the_old_model(local_site, monkeypatch, name):
 
 
 @pytest.mark.parametrize(
-    "request_", [GRAPH, "PUT ready/m/variables/variables.index", r"PUT ready/\..*/new/"]
+    "request_", [GRAPH, "PUT ready/m/variables/variables.index", r"PUT ready/\..*\.new\."]
 )
 def test_a_refusal_by_s3_leaves_the_old_model(s3_site, proxy, bucket, request_):
     site = about_to_be_replaced(s3_site)
@@ -161,7 +161,7 @@ def test_everything_is_uploaded_before_a_live_file_is_touched(s3_site, proxy, bu
     (result,) = site.run().results
     writes = proxy.seen("PUT ready")
     live = [place for place, each in enumerate(writes) if each.startswith("PUT ready/m/")]
-    assert all("/new/" not in each for each in writes[live[0] :])
+    assert all(".new." not in each for each in writes[live[0] :])
     assert len(live) == 1 + len(answering(200, 3))
     for key in bucket.keys("ready/"):
         assert bucket.client.head_object(Bucket=bucket.name, Key=key)["Metadata"] == {
@@ -190,14 +190,14 @@ def test_a_run_that_changed_nothing_commits_while_another_replaces_the_model(sit
     site.recipe = {"rewrites": []}
     site.upload(answering(100, 2), under="m/")
     site.run()
-    idle, write = site.plan(force=True), Publication._write_files
+    idle, write = site.plan(force=True), Publication._replace
 
     def after_the_idle_run(*arguments):
-        monkeypatch.setattr(Publication, "_write_files", write)
+        monkeypatch.setattr(Publication, "_replace", write)
         site.run(idle)
         return write(*arguments)
 
-    monkeypatch.setattr(Publication, "_write_files", after_the_idle_run)
+    monkeypatch.setattr(Publication, "_replace", after_the_idle_run)
     site.recipe = FROZEN
     (result,) = site.run().results
     assert site.sql("SELECT result_id FROM current") == [(result.result_id,)]

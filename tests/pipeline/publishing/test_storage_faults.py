@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import resource
+import shutil
 import signal
 from pathlib import Path
 
@@ -141,7 +142,9 @@ def test_a_full_destination_keeps_the_last_output_and_no_partial_file(local_site
     site.upload(saved_model(7.0), under="old/")
     site.upload(saved_model(), under="new/")
 
-    def run_out(source, target):
+    def run_out(source, target, copy=shutil.copyfile, **options):
+        if "/site/" not in str(target):
+            return copy(source, target, **options)
         Path(target).write_bytes(b"part")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
