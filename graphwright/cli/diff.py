@@ -38,8 +38,8 @@ def diff(a: str, b: str, as_json: bool) -> None:
     from graphwright.pipeline.opening import fetch_graph
     from graphwright.storage.scratch import scratch_folder
 
-    with scratch_folder() as ours, scratch_folder() as theirs:
-        found = differences(read_model(fetch_graph(a, ours)), read_model(fetch_graph(b, theirs)))
+    with scratch_folder() as first, scratch_folder() as second:
+        found = differences(read_model(fetch_graph(a, first)), read_model(fetch_graph(b, second)))
     counted = Counter[str](difference.action for difference in found)
     counts = {action: counted[action] for action in _MARKS}
     same = len(found) == counts["reencoded"]

@@ -1,14 +1,15 @@
 """Writes new nodes as expressions, such as `op("Mul", x, op("Sigmoid", x))`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
+from graphwright.graph.attrs import Shape
 from graphwright.graph.body import Body
 from graphwright.graph.dtypes import FLOAT32, INT32, DType, dtype_of
 from graphwright.graph.editor import Editor
-from graphwright.graph.node import Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.tensor import Tensor
 
@@ -50,6 +51,14 @@ class Builder:
         waits = self.body.spell_all(self.waits())
         return self._add(name, Node.constant("", value, waits, self.device))
 
+    def placeholder(self, name: str, dtype: DType) -> Edge:
+        """It takes any shape."""
+        return self.named(name, "Placeholder", dtype=dtype, shape=Shape(None))
+
+    def after(self, *edges: Edge) -> "Builder":
+        """One whose constants wait for the nodes of these edges."""
+        return replace(self, waits=lambda: [Edge(edge.node, CONTROL) for edge in edges])
+
     def put(self, name: str, op: str, /, *operands: object, **attrs: object) -> Edge:
         """A node in the place of the one that has this whole name."""
         node = self._node(op, operands, attrs).changed(name=name)
@@ -86,6 +95,8 @@ class Builder:
             edges[at] = operand
             if argument and argument.type_attr and types.get(argument.type_attr) is None:
                 types[argument.type_attr] = self.body.dtype(operand)
+        if any(each and each.type_attr == "T" for each in declared) and types.get("T") is None:
+            types["T"] = self.dtype  # A custom op does not say what it returns.
         for argument in definition.input_arg if definition else ():
             own = [edges[at] for at, each in enumerate(declared) if each == argument]
             if argument.number_attr:

@@ -1,12 +1,12 @@
 """What callers feed and fetch, and so which nodes no clean-up may take away."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from graphwright.graph.bcq import bcq_constants, gives_bcq_data
 from graphwright.graph.body import Body, producer
 from graphwright.graph.model import Graph
-from graphwright.graph.node import Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.ports import (  # noqa: F401
     INIT_SIGNATURE,
     TRAIN_SIGNATURE,
@@ -40,6 +40,19 @@ class Interface:
     implied: bool = False
     openings: tuple[tuple[str, str], ...] = ()
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def after(self, intent: "Intent") -> "Interface":
+        """The tensors that are left, by the names that the rewrites have given them."""
+        if not (intent.renames.tensors or intent.dropped or intent.frozen):
+            return self
+
+        def now(names: Iterable[str], gone: Iterable[str]) -> tuple[str, ...]:
+            left_out = set(map(Edge.parse, gone))
+            edges = (edge for edge in map(Edge.parse, names) if edge not in left_out)
+            return tuple(str(intent.renames.tensor(edge)) for edge in edges)
+
+        outputs, inputs = now(self.outputs, intent.dropped), now(self.inputs, intent.frozen)
+        return Interface(outputs, inputs, self.implied)
 
 
 @dataclass

@@ -128,6 +128,10 @@ class Renames:
     def key(self, side: str, in_source: str) -> str:
         return self.keys.get((side, in_source), in_source)
 
+    def keyed(self, port: Port) -> Port:
+        """A port of the source, under the key that it has now."""
+        return port._replace(key=self.key(port.side, port.key)) if port.key else port
+
     def source_tensor(self, now: Edge) -> Edge:
         return next((old for old, new in self.tensors.items() if new == now), now)
 

@@ -40,6 +40,7 @@ class Trait:
     FILE_TABLE: Ops  # Fills a table from a file.
     # Values that are only handed on or moved about
     PASS: Ops  # Where it gives a value at all, that is its first input.
+    PASS_REF: Ops  # Hands on a reference. Less its `Ref`, the op does so for a value.
     COPY: Ops  # Gives its input, and changes neither a gradient nor a stated shape.
     WATCH: Ops  # Returns its first input, after checking or printing it.
     RESHAPE: Ops  # Keeps the elements and their order.
@@ -97,10 +98,12 @@ _TABLE = {
     "If StatelessIf": "IF CONDITIONAL",
     "Case StatelessCase": "CASE CONDITIONAL",
     "While StatelessWhile": "WHILE",
-    "Switch RefSwitch": "FLOW BRANCH SWITCH PASS MOVE SAME_SHAPE PREPARE_LOSS",
+    "Switch": "FLOW BRANCH SWITCH PASS MOVE SAME_SHAPE PREPARE_LOSS",
+    "RefSwitch": "FLOW BRANCH SWITCH PASS PASS_REF MOVE SAME_SHAPE",
     "_SwitchN": "FLOW BRANCH",
     "Merge RefMerge": "FLOW MERGE JOIN",
-    "Enter RefEnter": "FLOW ENTER PASS MOVE SAME_SHAPE",
+    "Enter": "FLOW ENTER PASS MOVE SAME_SHAPE",
+    "RefEnter": "FLOW ENTER PASS PASS_REF MOVE SAME_SHAPE",
     "Exit RefExit": "FLOW EXIT",
     "NextIteration RefNextIteration": "FLOW BACK_EDGE",
     "LoopCond ControlTrigger": "FLOW",
@@ -123,6 +126,7 @@ _TABLE = {
     "InitializeTableFromTextFile InitializeTableFromTextFileV2": "FILL_TABLE FILE_TABLE",
     "LookupTableImport LookupTableImportV2": "FILL_TABLE IMPORT_TABLE",
     "Identity": "COPY PASS RESHAPE MOVE KEEP_CHANNELS SAME_SHAPE",
+    "RefIdentity": "PASS_REF",
     "EnsureShape": "PASS MOVE KEEP_CHANNELS SAME_SHAPE",
     "Snapshot": "COPY PASS MOVE SAME_SHAPE",
     "StopGradient": "PASS MOVE SAME_SHAPE",

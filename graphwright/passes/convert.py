@@ -10,7 +10,7 @@ from graphwright.graph.calls import registered_gradients
 from graphwright.graph.interface import MAIN_OP_COLLECTIONS, assets, init_ops
 from graphwright.graph.model import OUTPUT_ARRAYS, OWN_NAME, Graph, MessageKind, Model
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.ports import INIT_SIGNATURE, entry_points, tensor_names
+from graphwright.graph.ports import DEFAULT_SIGNATURE, INIT_SIGNATURE, entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import (
@@ -77,7 +77,7 @@ def prepare(context: Context) -> None:
 
 def signatures_advice(graph: Graph) -> str | None:
     """For a graph that is to become a GraphDef."""
-    keys = sorted(entry_points(graph), key=lambda key: key != "serving_default")
+    keys = sorted(entry_points(graph), key=lambda key: key != DEFAULT_SIGNATURE)
     if len(keys) < 2:
         return None
     return (
@@ -138,7 +138,7 @@ def _to_saved_model(context: Context) -> set[str]:
         editor.set_part("meta_info_def", info, "A server loads the MetaGraph with this tag.")
     if not entry_points(graph):
         reason = "A SavedModel is called through a signature."
-        editor.set_part("signature_def/serving_default", _signature(context, needed), reason)
+        editor.set_part(f"signature_def/{DEFAULT_SIGNATURE}", _signature(context, needed), reason)
     _add_main_op(context)
     return set(moved)
 
@@ -146,7 +146,7 @@ def _to_saved_model(context: Context) -> set[str]:
 def _signature(context: Context, needed: dict[str, Node]) -> Message:
     graph, interface = context.graph, context.interface
     part = message_class("MetaGraphDef")()
-    signature = part.signature_def["serving_default"]
+    signature = part.signature_def[DEFAULT_SIGNATURE]
     signature.method_name = "tensorflow/serving/predict"
     required = Trait.REQUIRED_INPUT
     inputs = [*interface.inputs, *(name for name, node in needed.items() if node.op in required)]
@@ -158,7 +158,7 @@ def _signature(context: Context, needed: dict[str, Node]) -> Message:
                     continue
                 raise ModelError(f"a signature cannot name {name!r}: it has no known dtype")
             info = infos[name.replace(":", "_")]
-            info.name, info.dtype = f"{edge.node}:{edge.port}", dtype.enum
+            info.name, info.dtype = edge.tensor_name, dtype.enum
             write_shape(info.tensor_shape, recorded_shape(graph, graph.main, edge))
     if not signature.outputs:
         raise ModelError("a signature needs a tensor to return; name one in `outputs`")

@@ -1,7 +1,6 @@
 """What a rewrite is, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -14,7 +13,6 @@ from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Intent, Interface, fed_nodes, protected_nodes
 from graphwright.graph.model import Graph, MessageKind, Model
-from graphwright.graph.node import Edge
 from graphwright.graph.objects import OBJECT_GRAPH_PART
 from graphwright.graph.ports import SIDES, entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
@@ -48,17 +46,7 @@ class Context:
     @property
     def interface(self) -> Interface:
         """The tensors that callers feed and fetch, by the names that they have now."""
-        intent, declared = self.intent, self.declared
-        if not (intent.renames.tensors or intent.dropped or intent.frozen):
-            return declared
-
-        def now(names: Iterable[str], gone: Iterable[str]) -> tuple[str, ...]:
-            left_out = set(map(Edge.parse, gone))
-            edges = (edge for edge in map(Edge.parse, names) if edge not in left_out)
-            return tuple(str(intent.renames.tensor(edge)) for edge in edges)
-
-        outputs, inputs = now(declared.outputs, intent.dropped), now(declared.inputs, intent.frozen)
-        return Interface(outputs, inputs, declared.implied)
+        return self.declared.after(self.intent)
 
     @property
     def keeps_objects(self) -> bool:

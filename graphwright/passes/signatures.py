@@ -38,7 +38,7 @@ def move_tensors(editor: Editor, moves: Mapping[Edge, Edge], reason: str) -> Non
             holder = info.coo_sparse if info.HasField("coo_sparse") else info
             for field, text in holder.ListFields():
                 if field.name.endswith("name") and (new := moves.get(Edge.parse(text))):
-                    setattr(holder, field.name, f"{new.node}:{new.port}")
+                    setattr(holder, field.name, new.tensor_name)
 
 
 def edited_signatures(editor: Editor, reason: str) -> Iterator[Message]:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 
 from graphwright.analysis.dataflow import FlatEdge
 from graphwright.analysis.ops import (
-    SWITCH_OPS,
     is_random,
     with_functions,
     writes_table,
@@ -13,15 +12,15 @@ from graphwright.analysis.ops import (
 )
 from graphwright.graph.blob import join
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
-from graphwright.programs.channels_last import put_channels_last
 from graphwright.programs.draft import Draft
-from graphwright.programs.nodes import add, add_placeholder, put, tensor_name
+from graphwright.programs.rewiring import expose, put_channels_last, survive_deadness
 from graphwright.programs.safety import functions_for, refuse_unsafe
-from graphwright.programs.taps import expose, survive_deadness
 from graphwright.runners.session import SHAPE_ATTRS, Program, Variable
 from graphwright.runtime.program import Feeds
 
@@ -48,10 +47,10 @@ def assemble(
     edges = {label: edge for label, edge in draft.outputs.items() if not edge.is_control}
     edges.update(zip(taps, expose(graph, main, list(taps.values())), strict=True))
     put_channels_last(graph)
-    branches = any(node.op in SWITCH_OPS for node in cone.nodes.values())
+    branches = any(node.op in Trait.SWITCH for node in cone.nodes.values())
     fetches = {label: _fetch(main, edge, branches) for label, edge in edges.items()}
     variables = {node.name: _variable(main, node) for node in cone.variables}
-    held = {tensor_name(edge): value for edge, value in draft.held.items()}
+    held = {edge.tensor_name: value for edge, value in draft.held.items()}
     if held_bytes is not None:
         held |= _hold_weights(main, cone.nodes.values(), held_bytes)
     names = [edge.node for edge in draft.roots()] + cone.setup
@@ -69,13 +68,13 @@ def assemble(
     lengths = [memory.length + 1 for memory in draft.memories]
     return Program(
         graph_def=_graph_def(graph, nodes, seeded),
-        feeds={name: tensor_name(edge) for name, edge in draft.feeds.items() if edge.node in nodes},
+        feeds={name: edge.tensor_name for name, edge in draft.feeds.items() if edge.node in nodes},
         fetches=fetches,
         targets=[edge.node for edge in draft.outputs.values() if edge.is_control],
         held={name: value for name, value in held.items() if Edge.parse(name).node in nodes},
         variables=variables,
         setup=cone.setup,
-        carried=[(tensor_name(each.fed), tensor_name(each.fetched)) for each in draft.memories],
+        carried=[(each.fed.tensor_name, each.fetched.tensor_name) for each in draft.memories],
         steps=min(max([_STATEFUL_STEPS if writes_state else 1, *lengths]), _MAX_STEPS),
         is_random=any(map(_takes_a_seed, ops | setup_ops)),
         writes_state=writes_state,
@@ -95,20 +94,20 @@ def _takes_a_seed(op: str) -> bool:
 def _fetch(main: Body, edge: Edge, branches: bool) -> tuple[str, ...]:
     if branches and (dtype := main.dtype(edge)):
         merge = survive_deadness(main, edge, dtype)
-        return tensor_name(merge), tensor_name(Edge(merge.node, 1))
-    return (tensor_name(edge),)
+        return merge.tensor_name, Edge(merge.node, 1).tensor_name
+    return (edge.tensor_name,)
 
 
 def _variable(main: Body, node: Node) -> Variable:
     dtype, handle = node.get_type("dtype"), Edge(node.name)
-    fed, name = add_placeholder(main, f"{node.name}/start", dtype), f"{node.name}/reset"
+    op = Builder(main, node.name)
+    fed = op.placeholder("start", dtype)
     if node.op == "VarHandleOp":
-        assign = add(main, name, "AssignVariableOp", [handle, fed], dtype=dtype)
-        read = add(main, f"{node.name}/end", "ReadVariableOp", [handle], dtype=dtype)
+        assign = op.named("reset", "AssignVariableOp", handle, fed)
+        read = op.named("end", "ReadVariableOp", handle, dtype=dtype)
     else:
-        assign = add(main, name, "Assign", [handle, fed], T=dtype, validate_shape=False)
-        read = handle
-    return Variable(tensor_name(fed), assign.node, tensor_name(read))
+        assign, read = op.named("reset", "Assign", handle, fed, validate_shape=False), handle
+    return Variable(fed.tensor_name, assign.node, read.tensor_name)
 
 
 def _hold_weights(main: Body, nodes: Collection[Node], least_bytes: int) -> Feeds:
@@ -120,8 +119,8 @@ def _hold_weights(main: Body, nodes: Collection[Node], least_bytes: int) -> Feed
             # A few stored values can stand for gigabytes.
             if tensor.dtype.kind == "float" and 1 < tensor.size <= size:
                 shape = message_class("AttrValue")(shape=node.attr("value").tensor.tensor_shape)
-                fed = put(main, node.name, "Placeholder", dtype=tensor.dtype, shape=shape)
-                held[tensor_name(fed)] = tensor.array()
+                fed = Builder(main).put(node.name, "Placeholder", dtype=tensor.dtype, shape=shape)
+                held[fed.tensor_name] = tensor.array()
     return held
 
 

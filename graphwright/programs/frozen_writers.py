@@ -7,25 +7,23 @@ reached, so a run that succeeds has computed just what the graph says.
 from collections.abc import Collection
 
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.schema import op_definition
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
-from graphwright.programs.nodes import add, put
-
-_FORWARDING_OPS = frozenset({"RefSwitch", "RefIdentity", "RefEnter"})
-_WRITING_OPS = frozenset({"Assign", "AssignAdd", "AssignSub"})
 
 
 def disarm_frozen_writers(body: Body, within: Collection[str]) -> list[str]:
     """Returns the names of the nodes that needed a variable and had none."""
-    suspects = _FORWARDING_OPS | _WRITING_OPS
+    suspects = Trait.PASS_REF | Trait.UPDATE_REF
     if not any(body[name].op in suspects for name in within):
         return []
     mended = []
     for node in topological(body):
         if node.op in suspects and node.name in within and not _reads_a_variable(body, node):
             mended.append(node.name)
-            if node.op in _FORWARDING_OPS:
+            if node.op in Trait.PASS_REF:
                 body.store(node.name, node.changed(op=node.op.removeprefix("Ref")))
             else:
                 _fail_if_reached(body, node)
@@ -40,8 +38,9 @@ def _reads_a_variable(body: Body, node: Node) -> bool:
 
 
 def _fail_if_reached(body: Body, node: Node) -> None:
-    (target, value), dtype = body.data(node), node.get_type("T")
-    rank = add(body, f"{node.name}/rank", "Rank", [target, *body.controls(node)], T=dtype)
-    never = add(body, f"{node.name}/never", "NotEqual", [rank, rank], T=body.dtype(rank))
-    trap = add(body, f"{node.name}/assigns_to_a_constant", "Assert", [never, value], T=[dtype])
-    put(body, node.name, "Identity", [target, Edge(trap.node, CONTROL)], T=dtype)
+    (target, value), op = body.data(node), Builder(body, node.name, dtype=node.get_type("T"))
+    rank = op("Rank", target, *body.controls(node))
+    trap = op.named(
+        "assigns_to_a_constant", "Assert", op("NotEqual", rank, rank), value, T=[op.dtype]
+    )
+    op.put(node.name, "Identity", target, Edge(trap.node, CONTROL))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from graphwright.analysis.ops import unsafe_ops
 from graphwright.errors import UnverifiedError
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import CallFrame, reachable_functions
 from graphwright.graph.dtypes import STRING
 from graphwright.graph.interface import assets
@@ -13,12 +14,8 @@ from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.objects import shared_name
 from graphwright.graph.schema import op_definition
-from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import ASSIGN_OPS
-from graphwright.programs.nodes import add_constant
+from graphwright.graph.traits import Trait
 
-FILE_TABLE_OPS = frozenset({"InitializeTableFromTextFile", "InitializeTableFromTextFileV2"})
-_READ_OPS = ("ReadVariableOp", "VarIsInitializedOp")
 _INPUT_PIPELINE_MARKS = ("Iterator", "Queue", "Reader", "Dataset")
 # By function and name, the nodes that `pin_asset_readers` has made safe.
 Pinned = dict[tuple[str | None, str], str]
@@ -72,7 +69,7 @@ def pin_asset_readers(side: Side, setup: Iterable[str]) -> Pinned:
     """
     named, paths = assets(side.graph), dict[tuple[str | None, str], set[str | None]]()
     for scope, node in CallFrame(side.graph.main).walk(setup) if named else ():
-        if node.op in FILE_TABLE_OPS and len(edges := scope.body.data(node)) == 2:
+        if node.op in Trait.FILE_TABLE and len(edges := scope.body.data(node)) == 2:
             file = side.model.files.get(f"assets/{named.get(source_of(scope, edges[1]))}")
             path = str(file.path.absolute()) if file and file.path else None
             paths.setdefault((scope.body.name, node.name), set()).add(path)
@@ -80,7 +77,7 @@ def pin_asset_readers(side: Side, setup: Iterable[str]) -> Pinned:
     for (function, name), path in pinned.items():
         body = side.graph.body(function)
         table, filename = body.data(body[name])
-        constant = add_constant(body, f"{name}/asset", Tensor.of(os.fsencode(path), STRING))
+        constant = Builder(body, name).constant(os.fsencode(path), STRING, "asset")
         edges = [table, constant, *body.controls(body[name]), Edge(filename.node, CONTROL)]
         body.store(name, body[name].changed(inputs=body.spell_all(edges)))
     return pinned
@@ -94,8 +91,12 @@ def source_of(scope: CallFrame, edge: Edge) -> str:
         if origin is None:
             return ""
         scope, variable, _ = origin
-        writers = [user for user in scope.body.readers(variable.name) if user.op not in _READ_OPS]
-        if len(writers) != 1 or writers[0].op not in ASSIGN_OPS or _has_twin(scope.body, variable):
+        writers = [user for user in scope.body.readers(variable.name) if user.op not in Trait.READ]
+        if (
+            len(writers) != 1
+            or writers[0].op not in Trait.ASSIGN
+            or _has_twin(scope.body, variable)
+        ):
             return ""
         origin = scope.origin(scope.body.data(writers[0])[1])
     return origin[1].name if origin and origin[0].caller is None else ""

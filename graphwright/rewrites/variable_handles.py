@@ -30,19 +30,14 @@ from graphwright.passes.library import (
 )
 from graphwright.passes.workspace import waiting_for
 
-# Ops that pass a handle on, and the op that does the same for a value.
-PASSING = {
-    "Identity": "Identity",
-    "Switch": "Switch",
-    "Enter": "Enter",
-    "RefIdentity": "Identity",
-    "RefSwitch": "Switch",
-    "RefEnter": "Enter",
-}
 _REASON = "It takes a frozen variable's value, where it took the variable."
 _Frozen = dict[Edge, Tensor]
 # For each function, the callers that now pass it values, grouped by which arguments those are.
 _Requests = dict[Body, dict[object, tuple[dict[int, Tensor], list[Caller]]]]
+
+
+def _passes_handle(node: Node) -> bool:
+    return node.op in Trait.PASS_REF or f"Ref{node.op}" in Trait.PASS_REF
 
 
 def only_reads(node: Node) -> bool:
@@ -62,7 +57,7 @@ def passed_on(body: Body, node: Node, position: int) -> list[Edge] | None:
     """The node's outputs that are the handle again, or None if it is not such a node."""
     if node.op == "IdentityN" or node.op in Trait.WHILE:
         return [Edge(node.name, position)]
-    if node.op in PASSING:
+    if _passes_handle(node):
         return [Edge(node.name, port) for port in range(len(body.outputs(node) or ()))]
     return None
 
@@ -181,8 +176,8 @@ def _convert(
         editor.replace(body, _reader(editor, body, node, taken[0]), _REASON)
         return
     attrs: dict[str, object] = {"_output_shapes": None, "_read_only_resource_inputs": None}
-    if node.op in PASSING:
-        changed = node.changed(op=PASSING[node.op], attrs={**attrs, "T": taken[0].dtype})
+    if _passes_handle(node):
+        changed = node.changed(op=node.op.removeprefix("Ref"), attrs={**attrs, "T": taken[0].dtype})
         editor.replace(body, changed, _REASON)
         return
     calls = bindings(body, node) or []

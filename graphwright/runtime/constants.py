@@ -67,7 +67,7 @@ def _compute(path: Path, wanted: set[Edge], limits: Mapping[str, int], producer:
                 for op in graph.get_operations():
                     _check_growth(op.name, sum(map(_stated_bytes, op.outputs)), limits, refused)
                 edges = [e for e in _frontier(inputs, wanted, refused)[1] if e.node in limits]
-                arrays = session.run([f"{edge.node}:{edge.port}" for edge in edges])
+                arrays = session.run([edge.tensor_name for edge in edges])
         except (tf.errors.OpError, ValueError) as error:
             cause = " ".join(str(getattr(error, "message", error)).split())
             refused[_culprit(error, cause, limits)] = (

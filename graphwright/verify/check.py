@@ -10,7 +10,6 @@ from graphwright.analysis.training import live_training
 from graphwright.errors import ModelError, listed
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model, Side
-from graphwright.graph.node import Edge
 from graphwright.verify.entries import Call, pair_entries, source_side
 from graphwright.verify.identity import changed_nodes, changed_outputs, needs_loading
 from graphwright.verify.options import VerifyOptions
@@ -146,10 +145,5 @@ def _refuse_new_faults(source: Side, output: Side) -> None:
 
 def _live_training(output: Model, claims: list[Claim]) -> Iterator[str]:
     for claim, graph in zip(claims, output.graphs, strict=True):
-        renamed = {Edge.parse(old): new for old, new in claim.intent.renamed.items()}
-        outputs, inputs = (
-            tuple(renamed.get(Edge.parse(name), name) for name in names)
-            for names in (claim.interface.outputs, claim.interface.inputs)
-        )
-        interface = replace(claim.interface, outputs=outputs, inputs=inputs)
+        interface = claim.interface.after(claim.intent)
         yield from (node.name for _, node in live_training(graph, interface))

@@ -36,13 +36,13 @@ def first_divergence(
     The search goes back only through values that differ. A value may differ and do no harm, as a
     convolution's does once the batch norm after it is folded in.
     """
-    ours, theirs = pair.source.flat, pair.output.flat
-    by_name = {"/".join(site): site for site in ours.nodes}
+    old, new = pair.source.flat, pair.output.flat
+    by_name = {"/".join(site): site for site in old.nodes}
     twins = {}
-    for value in theirs.before([wrong], lambda _: True)[:_MAX_VALUES]:
+    for value in new.before([wrong], lambda _: True)[:_MAX_VALUES]:
         twin = FlatEdge(by_name.get("/".join(value.site), ()), value.port)
-        can_fetch = theirs.can_fetch(value) and ours.can_fetch(twin)
-        if can_fetch and theirs.dtype(value) is ours.dtype(twin):
+        can_fetch = new.can_fetch(value) and old.can_fetch(twin)
+        if can_fetch and new.dtype(value) is old.dtype(twin):
             twins[f"value {value}"] = twin, value
     try:
         source, output = (
@@ -59,13 +59,11 @@ def first_divergence(
         agrees = baseline.limits.call(source.size + output.size, _agreement, *arguments)
     except GraphwrightError:
         return ""
-    suspects = theirs.before([wrong], lambda value: not agrees.get(f"value {value}"))
+    suspects = new.before([wrong], lambda value: not agrees.get(f"value {value}"))
     differing = [value for value in suspects if agrees.get(f"value {value}") is False]
-    position = {site: index for index, site in enumerate(theirs.nodes)}
+    position = {site: index for index, site in enumerate(new.nodes)}
     first = min(differing or [wrong], key=lambda value: position[value.site])
-    return (
-        f"The first node that diverges is {_named(theirs, first)}{_cause(pair, first, suspects)}."
-    )
+    return f"The first node that diverges is {_named(new, first)}{_cause(pair, first, suspects)}."
 
 
 def first_wrong_op(
@@ -118,11 +116,11 @@ def _agreement(
 ) -> dict[str, bool]:
     """Runs in the sandbox. A value that is dead on either side is left out."""
     agrees: dict[str, bool] = {}
-    with Imported(source) as ours, Imported(output) as theirs:
+    with Imported(source) as old, Imported(output) as new:
         for start in range(min(_ROUNDS, len(labels))):
             chunk = set(labels[start::_ROUNDS])
             try:
-                expected, actual = ours.run(steps, chunk), theirs.run(steps, chunk)
+                expected, actual = old.run(steps, chunk), new.run(steps, chunk)
             except RunError:
                 continue
             for key in expected.keys() & actual.keys():
@@ -149,12 +147,12 @@ def _cause(pair: Pair, first: FlatEdge, suspects: list[FlatEdge]) -> str:
 
 
 def _changed_in_loop(pair: Pair, first: FlatEdge) -> Node | None:
-    flat, ours, theirs = pair.output.flat, pair.source.main, pair.output.main
+    flat, old, new = pair.output.flat, pair.source.main, pair.output.main
     behind = flat.before(flat.inputs[first.site], lambda value: value.site in flat.in_loops)
     for value in behind:
         node = flat.nodes[value.site]
         is_inside = value.site in flat.in_loops and len(value.site) == 1
-        if is_inside and not same_node(theirs, node, ours, ours.nodes.get(node.name)):
+        if is_inside and not same_node(new, node, old, old.nodes.get(node.name)):
             return node
     return None
 

@@ -1,25 +1,32 @@
 """Pairs what callers feed and fetch in the source with the same in the output."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphwright.analysis.ops import FUSED_BATCH_NORM_OPS
 from graphwright.errors import ModelError
-from graphwright.graph.attrs import Dims, dims_of
+from graphwright.graph.attrs import Dims
 from graphwright.graph.bcq import gives_bcq_data
 from graphwright.graph.body import Body
 from graphwright.graph.interface import Claim, Intent
 from graphwright.graph.model import Model, Side
-from graphwright.graph.node import CONTROL, PLACEHOLDER_OPS, Edge
-from graphwright.graph.ports import entry_points, signature_tensors, tensor_names
+from graphwright.graph.node import CONTROL, Edge
+from graphwright.graph.ports import (
+    DEFAULT_SIGNATURE,
+    SIDES,
+    Port,
+    entry_points,
+    has_tensor,
+    signature_ports,
+    signature_tensors,
+)
 from graphwright.graph.schema import Message
+from graphwright.graph.traits import Trait
 from graphwright.passes.recipe_tensors import opened
 from graphwright.verify.verdict import DifferenceError
 
 # The output's side of an input that it does not have.
 NOWHERE = Edge("")
-DEFAULT_SIGNATURE = "serving_default"
 
 
 class Link(NamedTuple):
@@ -72,43 +79,27 @@ def _edges(names: Iterable[str]) -> list[Edge]:
     return list(map(Edge.parse, names))
 
 
-def tensors_by_key(infos: Message) -> dict[str, tuple[Edge, Dims]]:
-    """A signature's tensors. The parts of a sparse or composite one are numbered."""
-    found: dict[str, tuple[Edge, Dims]] = {}
-    for key, info in sorted(infos.items()):
-        if info.name:
-            dims = dims_of(info.tensor_shape) if info.tensor_shape.dim else None
-            found[key] = Edge.parse(info.name), dims
-        else:
-            for index, edge in enumerate(_edges(tensor_names([info]))):
-                found[f"{key}.{index}"] = edge, None
-    return found
-
-
 class _Pairing:
     def __init__(self, source: Side, output: Side, claim: Claim) -> None:
         self.source, self.output = source.graph, output.graph
         self.keeps_signatures = output.model.container != "graphdef"
         intent = claim.intent
-        self.left_out, self.keys = intent.dropped_signatures, intent.keys
+        self.left_out, self.renames = intent.dropped_signatures, intent.renames
         self.pinned = {Edge.parse(name): dims for name, dims in intent.shapes.items()}
         dropped = set(_edges(intent.dropped))
         self.wanted = dict.fromkeys(e for e in _edges(claim.interface.outputs) if e not in dropped)
-        self.renamed = dict(
-            zip(_edges(intent.renamed), _edges(intent.renamed.values()), strict=True)
-        )
         self.frozen = set(_edges(intent.frozen))
         self.closed = self.frozen | set(_edges(intent.zeroed))
         self.cuts = [edge for edge in _edges(claim.interface.inputs) if edge not in self.closed]
 
     def entries(self) -> list[EntryPoint]:
-        ours, theirs = entry_points(self.source), entry_points(self.output)
+        before, after = entry_points(self.source), entry_points(self.output)
         found = [
-            self._signature(key, ours[key], theirs.get(key))
-            for key in sorted(ours, key=lambda key: (key != DEFAULT_SIGNATURE, key))
+            self._signature(key, before[key], after.get(key))
+            for key in sorted(before, key=lambda key: (key != DEFAULT_SIGNATURE, key))
             if key not in self.left_out
         ]
-        found += [self._new_signature(key, theirs[key]) for key in theirs if key not in ours]
+        found += [self._linked(key, after[key], {}, {}) for key in after if key not in before]
         covered = {link.source for entry in found for link in entry.outputs}
         rest = [edge for edge in self.wanted if edge not in covered]
         links = [link for edge in rest for link in self._every_port(edge)]
@@ -126,7 +117,7 @@ class _Pairing:
         declared = {link.source for link in inputs}
         # With no signature to declare it, a placeholder is otherwise paired by its name.
         keyed = _edges(signature_tensors(self.source, "inputs")) if signature else []
-        for edge in (e for e in (*self.renamed, *self.pinned) if self._is_fed(e)):
+        for edge in (e for e in (*self.renames.tensors, *self.pinned) if self._is_fed(e)):
             if edge not in declared and edge not in self.cuts and edge not in keyed:
                 declared.add(edge)
                 inputs.append(self._link(str(edge), edge))
@@ -149,95 +140,92 @@ class _Pairing:
 
     def _is_fed(self, edge: Edge) -> bool:
         node = self.source.main.nodes.get(edge.node)
-        is_open = node is not None and node.op in PLACEHOLDER_OPS and edge not in self.closed
-        return is_open and self.renamed.get(edge, edge).node in self.output.main
+        is_open = node is not None and node.op in Trait.PLACEHOLDER and edge not in self.closed
+        return is_open and self.renames.tensor(edge).node in self.output.main
 
     def _require(self, role: str, link: Link) -> None:
         if not _exists(self.output.main, link.output):
             raise DifferenceError(f"The output has no {role} {link.label!r}.")
-        ours, theirs = self.source.main.dtype(link.source), self.output.main.dtype(link.output)
-        if ours and theirs and ours is not theirs:
+        before, after = self.source.main.dtype(link.source), self.output.main.dtype(link.output)
+        if before and after and before is not after:
             raise DifferenceError(
-                f"The {role} {link.label!r} is {ours} in the source and {theirs} in the output."
+                f"The {role} {link.label!r} is {before} in the source and {after} in the output."
             )
 
     def _link(self, label: str, edge: Edge, dims: Dims = None) -> Link:
-        return Link(label, edge, self.renamed.get(edge, edge), dims)
+        return Link(label, edge, self.renames.tensor(edge), dims)
 
     def _every_port(self, edge: Edge) -> Iterator[Link]:
         """A node's name stands for all of its results that the output has too."""
         link = self._link(str(edge), edge)
         node, twin = self.source.main.nodes.get(edge.node), self.output.main.nodes.get(edge.node)
-        ours = self.source.main.outputs(node) if node else None
-        if node and ours == []:
+        before = self.source.main.outputs(node) if node else None
+        if node and before == []:
             control = Edge(edge.node, CONTROL)
             yield Link(edge.node, control, control)
             return
         yield link
         # A batch norm's other outputs are scratch space for its gradient.
-        if node and twin and ours and len(ours) > 1 and node.op not in FUSED_BATCH_NORM_OPS:
-            count = min(len(ours), len(self.output.main.outputs(twin) or ()))
+        if node and twin and before and len(before) > 1 and node.op not in Trait.FUSED_BATCH_NORM:
+            count = min(len(before), len(self.output.main.outputs(twin) or ()))
             for port in range(1, count if edge == link.output == Edge(edge.node) else 0):
                 if (other := Edge(edge.node, port)) not in self.wanted:
                     yield self._link(str(other), other)
 
-    def _signature(self, key: str, ours: Message, theirs: Message | None) -> EntryPoint:
+    def _signature(self, key: str, before: Message, after: Message | None) -> EntryPoint:
         fed, fetched = (
-            {
-                self.keys.get((side, k), k): at
-                for k, at in tensors_by_key(getattr(ours, side)).items()
-            }
-            for side in ("inputs", "outputs")
+            _by_label(map(self.renames.keyed, signature_ports(before, s))) for s in SIDES
         )
-        wanted = {name: edge for name, (edge, _) in fetched.items() if edge in self.wanted}
+        wanted = {name: port.edge for name, port in fetched.items() if port.edge in self.wanted}
         narrowed = bool(self.cuts) or len(wanted) < len(fetched)
-        if theirs is None:
+        if after is None:
             if self.keeps_signatures and wanted and not narrowed:
                 raise DifferenceError(f"The output has no signature {key!r}.")
-            inputs = [self._link(name, *at) for name, at in fed.items() if at[0] not in self.closed]
+            still_fed = (port for port in fed.values() if port.edge not in self.closed)
+            inputs = [self._link(port.label, port.edge, port.dims or None) for port in still_fed]
             inputs = [link for link in inputs if link.output.node in self.output.main]
             return self._entry(key, inputs, [self._link(*each) for each in wanted.items()])
-        if ours.method_name != theirs.method_name:
+        if before.method_name != after.method_name:
             raise DifferenceError(f"Signature {key!r} has another method in the output.")
-        their_fed, their_fetched = tensors_by_key(theirs.inputs), tensors_by_key(theirs.outputs)
-        lost = [f"output {name!r}" for name in wanted if name not in their_fetched]
-        for name, (edge, _) in fed.items():
-            if name in their_fed and edge in self.frozen:
+        now_fed, now_fetched = (_by_label(signature_ports(after, side)) for side in SIDES)
+        lost = [f"output {name!r}" for name in wanted if name not in now_fetched]
+        for name, port in fed.items():
+            if name in now_fed and port.edge in self.frozen:
                 raise DifferenceError(f"Signature {key!r} still takes the frozen input {name!r}.")
-            if name not in their_fed and edge not in self.closed and not narrowed:
+            if name not in now_fed and port.edge not in self.closed and not narrowed:
                 lost.append(f"input {name!r}")
         if lost:
             raise DifferenceError(f"Signature {key!r} has lost its {lost[0]}.")
-        for name in sorted(their_fed.keys() - fed.keys()):
-            if self._in_source(key, name, their_fed[name][0]) not in self.cuts:
+        for name in sorted(now_fed.keys() - fed.keys()):
+            if self._in_source(key, name, now_fed[name].edge) not in self.cuts:
                 raise DifferenceError(f"Signature {key!r} has gained the input {name!r}.")
-        return self._entry(
-            key, self._links(key, fed, their_fed), self._links(key, fetched, their_fetched)
+        return self._linked(key, after, fed, fetched)
+
+    def _linked(self, key: str, after: Message, *before: Mapping[str, Port]) -> EntryPoint:
+        """A signature of the output, with the source's ports on each side, by their labels now."""
+
+        def link(port: Port, known: Mapping[str, Port]) -> Link:
+            old = known.get(port.label)
+            edge = old.edge if old else self._in_source(key, port.label, port.edge)
+            # In a signature, an unset shape looks scalar.
+            return Link(port.label, edge, port.edge, (old or port).dims or None)
+
+        inputs, outputs = (
+            [link(port, known) for port in signature_ports(after, side)]
+            for side, known in zip(SIDES, before, strict=True)
         )
-
-    def _new_signature(self, key: str, theirs: Message) -> EntryPoint:
-        inputs, outputs = tensors_by_key(theirs.inputs), tensors_by_key(theirs.outputs)
-        return self._entry(key, self._links(key, {}, inputs), self._links(key, {}, outputs))
-
-    def _links(
-        self, key: str, ours: dict[str, tuple[Edge, Dims]], theirs: dict[str, tuple[Edge, Dims]]
-    ) -> list[Link]:
-        return [
-            Link(name, ours[name][0], edge, ours[name][1])
-            if name in ours
-            else Link(name, self._in_source(key, name, edge), edge, dims)
-            for name, (edge, dims) in theirs.items()
-        ]
+        return self._entry(key, inputs, outputs)
 
     def _in_source(self, key: str, name: str, edge: Edge) -> Edge:
-        edge = next((old for old, new in self.renamed.items() if new == edge), edge)
+        edge = self.renames.source_tensor(edge)
         if not _exists(self.source.main, edge):
             raise DifferenceError(f"Signature {key!r} has {name!r}, which the source does not.")
         return edge
 
 
+def _by_label(ports: Iterable[Port]) -> dict[str, Port]:
+    return {port.label: port for port in ports}
+
+
 def _exists(body: Body, edge: Edge) -> bool:
-    if edge.node not in body:
-        return False
-    outputs = body.outputs(body[edge.node]) if edge.port > 0 else None
-    return outputs is None or edge.port < len(outputs)
+    return edge.node in body if edge.is_control else has_tensor(body, edge)

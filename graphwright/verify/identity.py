@@ -11,7 +11,8 @@ from graphwright.graph.model import Graph, Model, Side
 from graphwright.graph.node import Node
 from graphwright.graph.ports import signature_tensors
 from graphwright.graph.schema import Message, op_definition, serialise
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_files, stored_variables
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_files, stored_variables
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.entries import EntryPoint, Link
 
@@ -60,14 +61,14 @@ def same_node(body: Body, node: Node, other_body: Body, other: Node | None) -> b
         return False
     if set(body.controls(node)) != set(other_body.controls(other)):
         return False
-    ours, theirs = _attrs(node), _attrs(other)
-    if "_output_shapes" not in theirs:  # Dropping them is harmless. Wrong ones stop an import.
-        ours.pop("_output_shapes", None)
-    return ours.keys() == theirs.keys() and all(
+    before, after = _attrs(node), _attrs(other)
+    if "_output_shapes" not in after:  # Dropping them is harmless. Wrong ones stop an import.
+        before.pop("_output_shapes", None)
+    return before.keys() == after.keys() and all(
         _same_tensor(node, other, key)
-        if ours[key].HasField("tensor")
-        else serialise(ours[key]) == serialise(theirs[key])
-        for key in ours
+        if before[key].HasField("tensor")
+        else serialise(before[key]) == serialise(after[key])
+        for key in before
     )
 
 
@@ -89,10 +90,10 @@ def _same_tensor(node: Node, other: Node, key: str) -> bool:
         return False
 
 
-def _same_files(source: Model, output: Model, ours: list[str], theirs: list[str]) -> bool:
-    return len(ours) == len(theirs) and all(
+def _same_files(source: Model, output: Model, before: list[str], after: list[str]) -> bool:
+    return len(before) == len(after) and all(
         a in source.files and b in output.files and source.files[a].same_bytes(output.files[b])
-        for a, b in zip(sorted(ours), sorted(theirs), strict=True)
+        for a, b in zip(sorted(before), sorted(after), strict=True)
     )
 
 
@@ -102,16 +103,16 @@ class _Comparison:
         self._functions: dict[str, bool] = {}
 
     def changed(self, nodes: Iterable[Node]) -> list[str]:
-        ours, theirs = self.source.graph, self.output.graph
-        if ours.producer != theirs.producer:  # It decides what some attrs mean.
+        before, after = self.source.graph, self.output.graph
+        if before.producer != after.producer:  # It decides what some attrs mean.
             return [node.name for node in nodes]
-        twins = theirs.main.nodes
+        twins = after.main.nodes
         return [
             node.name
             for node in nodes
             if not (
                 (twin := twins.get(node.name)) is node
-                or same_node(ours.main, node, theirs.main, twin)
+                or same_node(before.main, node, after.main, twin)
             )
             or (may_call(node.op) and not self.same_calls(node))
         ]
@@ -130,26 +131,28 @@ class _Comparison:
 
     def _same_function(self, name: str) -> bool:
         if name not in self._functions:
-            ours, theirs = self.source.graph.functions[name], self.output.graph.functions.get(name)
+            before, after = self.source.graph.functions[name], self.output.graph.functions.get(name)
             self._functions[name] = (
-                theirs is not None
-                and len(ours) == len(theirs)
-                and serialise(ours.header) == serialise(theirs.header)
-                and all(same_node(ours, node, theirs, theirs.nodes.get(node.name)) for node in ours)
+                after is not None
+                and len(before) == len(after)
+                and serialise(before.header) == serialise(after.header)
+                and all(
+                    same_node(before, node, after, after.nodes.get(node.name)) for node in before
+                )
             )
         return self._functions[name]
 
     def changed_assets(self, nodes: dict[str, Node]) -> list[str]:
-        theirs = assets(self.output.graph)
+        after = assets(self.output.graph)
         return [
             name
             for name, file in assets(self.source.graph).items()
-            if name in nodes and not self._same_asset(file, theirs.get(name))
+            if name in nodes and not self._same_asset(file, after.get(name))
         ]
 
-    def _same_asset(self, ours: str, theirs: str | None) -> bool:
-        keys = [f"assets/{ours}"]
-        return ours == theirs and _same_files(self.source.model, self.output.model, keys, keys)
+    def _same_asset(self, before: str, after: str | None) -> bool:
+        keys = [f"assets/{before}"]
+        return before == after and _same_files(self.source.model, self.output.model, keys, keys)
 
     def same_state(self, cone: Cone, stop: set[str]) -> bool:
         """Whether tables and variables start with the same contents."""
@@ -161,12 +164,12 @@ class _Comparison:
             return False
         if all(node.op in ("HashTable", "HashTableV2") for node in cone.holders):
             return True
-        ours, theirs = checkpoint_files(source.model), checkpoint_files(output.model)
-        if ours:
-            stored, their_stored = stored_variables(source.graph), stored_variables(output.graph)
-            if any(stored.get(v.name) != their_stored.get(v.name) for v in cone.variables):
+        before, after = checkpoint_files(source.model), checkpoint_files(output.model)
+        if before:
+            stored, now_stored = stored_variables(source.graph), stored_variables(output.graph)
+            if any(stored.get(v.name) != now_stored.get(v.name) for v in cone.variables):
                 return False
-        return _same_files(source.model, output.model, ours, theirs)
+        return _same_files(source.model, output.model, before, after)
 
     def _starts(self, cone: Cone) -> Iterator[str]:
         """Nodes that may give state its start, beyond the cone's own setup."""
@@ -174,7 +177,7 @@ class _Comparison:
         restores = bool(checkpoint_files(self.source.model))
         stored = stored_variables(graph) if restores else {}
         for node in cone.holders:
-            if node.op in VARIABLE_OPS:
+            if node.op in Trait.VARIABLE:
                 if node.name not in stored and (assign := initialiser(graph.main, node)):
                     yield assign.name
             elif node.op not in ("HashTable", "HashTableV2") or not cone.setup:
@@ -200,19 +203,19 @@ def _serves_an_unknown_op(graph: Graph) -> bool:
     return any(op_definition(op) is None for op in {n.op for n in nodes} - graph.functions.keys())
 
 
-def _same_graph(ours: Graph, theirs: Graph) -> bool:
+def _same_graph(before: Graph, after: Graph) -> bool:
     def outline(graph: Graph) -> object:
         headers = [serialise(function.header) for function in graph.functions.values()]
         return graph.parts, graph.gradients, graph.producer, headers
 
-    return outline(ours) == outline(theirs) and all(
+    return outline(before) == outline(after) and all(
         len(body) == len(twin)
         and all(
             (other := twin.nodes.get(node.name)) is node
             or (other and same_node(body, node, twin, other) and _same_place(node, other))
             for node in body
         )
-        for body, twin in zip(ours.bodies(), theirs.bodies(), strict=True)
+        for body, twin in zip(before.bodies(), after.bodies(), strict=True)
     )
 
 

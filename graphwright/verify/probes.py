@@ -5,16 +5,10 @@ for very different inputs.
 """
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph, NodePath
-from graphwright.analysis.ops import COMPARING_OPS
 from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 from graphwright.verify.pair import Pair
 
-_DECISION_OPS = COMPARING_OPS | (
-    {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "ArgMax", "ArgMin", "TopKV2", "Sign", "Round"}
-    | {"CTCGreedyDecoder", "CTCBeamSearchDecoder"}
-    | {"NonMaxSuppression", "CombinedNonMaxSuppression"}
-    | {f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)}
-)
 _LAYER_MARKS = ("Conv", "MatMul", "Einsum")
 _MAX_PROBES = 16
 
@@ -22,15 +16,15 @@ _MAX_PROBES = 16
 def pair_probes(pair: Pair) -> dict[str, tuple[FlatEdge, FlatEdge]]:
     """By label, the same value in the source and in the output."""
     source, output = pair.source.flat, pair.output.flat
-    ours, theirs = (
+    before, after = (
         _decisions(draft.flat, [draft.outputs[label] for label in pair.outputs])
         for draft in (pair.source, pair.output)
     )
-    pairs = [(site, theirs[key]) for key, site in ours.items() if key in theirs]
+    pairs = [(site, after[key]) for key, site in before.items() if key in after]
     # A rewrite may have renamed one, or moved it into a function.
-    left = [key for key in ours if key not in theirs], [key for key in theirs if key not in ours]
+    left = [key for key in before if key not in after], [key for key in after if key not in before]
     if len(left[0]) == len(left[1]) == 1 and left[0][0][0] == left[1][0][0]:
-        pairs.append((ours[left[0][0]], theirs[left[1][0]]))
+        pairs.append((before[left[0][0]], after[left[1][0]]))
     probes = {}
     for site, twin in pairs:
         operands = zip(source.inputs[site], output.inputs[twin], strict=False)
@@ -49,8 +43,8 @@ def _decisions(flat: FlatGraph, outputs: list[Edge]) -> dict[tuple[str, str], No
     return {
         (op, "/".join(value.site)): value.site
         for value in flat.before(map(flat.resolve, outputs), is_after_layers)
-        if (op := flat.nodes[value.site].op) in _DECISION_OPS
-        and not (op in COMPARING_OPS and flat.has_random_operand(value.site))
+        if (op := flat.nodes[value.site].op) in Trait.DECIDE
+        and not (op in Trait.COMPARE and flat.has_random_operand(value.site))
     }
 
 

@@ -7,11 +7,12 @@ the outputs do. The reverse does not hold: where they disagree, the whole graph 
 from collections.abc import Collection
 from dataclasses import replace
 
-from graphwright.analysis.ops import FLOW_OPS, writes_state
+from graphwright.analysis.ops import writes_state
 from graphwright.analysis.shapes import inferred_shapes, recorded_shape
 from graphwright.graph.body import Body
 from graphwright.graph.model import Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream, upstream
 from graphwright.verify.entries import EntryPoint, Link
 
@@ -25,30 +26,30 @@ def changed_part(
     source: Side, output: Side, entry: EntryPoint, nodes: Collection[str]
 ) -> EntryPoint | None:
     """An entry point that lies closely around these changed nodes, if that saves much."""
-    ours, theirs = source.graph.main, output.graph.main
-    if len(theirs) < SMALL_GRAPH or any(e.source != e.output for e in entry.inputs + entry.outputs):
+    before, after = source.graph.main, output.graph.main
+    if len(after) < SMALL_GRAPH or any(e.source != e.output for e in entry.inputs + entry.outputs):
         return None
     fed = {link.source.node for link in entry.inputs}
-    cone = upstream(theirs, (link.output.node for link in entry.outputs), fed)
-    old_cone = upstream(ours, (link.source.node for link in entry.outputs), fed)
+    cone = upstream(after, (link.output.node for link in entry.outputs), fed)
+    old_cone = upstream(before, (link.source.node for link in entry.outputs), fed)
     if not old_cone.keys() >= set(nodes):
         return None  # One lies behind a fed node, whose other outputs are still computed.
     changed = {*nodes} | (cone.keys() - old_cone.keys())
-    later = downstream(theirs, changed & cone.keys())
-    earlier = upstream(theirs, changed & cone.keys(), fed)
+    later = downstream(after, changed & cone.keys())
+    earlier = upstream(after, changed & cone.keys(), fed)
     # Inside a branch or a loop a value may be dead, so the part must reach past them all.
-    was_earlier = upstream(ours, changed & ours.nodes.keys(), fed)
-    has_flow = any(node.op in FLOW_OPS for node in (*earlier.values(), *was_earlier.values()))
+    was_earlier = upstream(before, changed & before.nodes.keys(), fed)
+    has_flow = any(node.op in Trait.FLOW for node in (*earlier.values(), *was_earlier.values()))
     if has_flow:
-        flow = (name for name, node in later.items() if node.op in FLOW_OPS and name in cone)
-        earlier |= upstream(theirs, flow, fed)
+        flow = (name for name, node in later.items() if node.op in Trait.FLOW and name in cone)
+        earlier |= upstream(after, flow, fed)
     part = later.keys() & earlier.keys()
     if len(part) > _LARGEST_SHARE * len(cone):
         return None
-    readers = [user for name in part for user in theirs.readers(name) if user.name in cone]
-    edges = [e for user in readers if user.name not in part for e in theirs.data(user)]
+    readers = [user for name in part for user in after.readers(name) if user.name in cone]
+    edges = [e for user in readers if user.name not in part for e in after.data(user)]
     leaving = sorted({e for e in (*edges, *(o.output for o in entry.outputs)) if e.node in part})
-    if not leaving or any(edge.node not in ours for edge in leaving):
+    if not leaving or any(edge.node not in before for edge in leaving):
         return None
     if writes_state(source.graph, old_cone.values()) or writes_state(output.graph, cone.values()):
         return None
@@ -89,4 +90,4 @@ def _is_computed_float(main: Body, edge: Edge) -> bool:
 
 
 def _needs_an_input(main: Body, edge: Edge) -> bool:
-    return any(node.op in PLACEHOLDER_OPS for node in upstream(main, [edge.node]).values())
+    return any(node.op in Trait.PLACEHOLDER for node in upstream(main, [edge.node]).values())

@@ -6,8 +6,9 @@ from dataclasses import replace
 from graphwright.errors import GraphwrightError, ModelError, UnverifiedError
 from graphwright.graph.interface import Claim, Intent, default_interface
 from graphwright.graph.model import Model, Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
-from graphwright.graph.ports import entry_points
+from graphwright.graph.node import Edge
+from graphwright.graph.ports import entry_points, signature_ports
+from graphwright.graph.traits import Trait
 from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
 from graphwright.programs.start import source_start
@@ -15,7 +16,7 @@ from graphwright.runners.measure import Outcomes
 from graphwright.runtime.program import Feeds, Results
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
-from graphwright.verify.entries import Call, Link, pair_entries, tensors_by_key
+from graphwright.verify.entries import Call, Link, pair_entries
 from graphwright.verify.judge import verdict_on, weigh
 from graphwright.verify.metrics import Figure
 from graphwright.verify.pair import make_pair
@@ -86,12 +87,12 @@ def _counterparts(call: Call, live: Side, links: list[Link], side: str) -> dict[
     main, signatures = live.graph.main, entry_points(live.graph)
     signature = signatures.get(call.entry.signature or "") or next(iter(signatures.values()), None)
     if signature:
-        known = {key: at[0] for key, at in tensors_by_key(getattr(signature, side)).items()}
+        known = {port.label: port.edge for port in signature_ports(signature, side)}
     else:
         known = {link.label: link.output for link in links if link.output.node in main}
     if found := {link.label: known[link.label] for link in links if link.label in known}:
         return found
-    fed = [node.name for node in main if node.op in PLACEHOLDER_OPS - {"PlaceholderWithDefault"}]
+    fed = [node.name for node in main if node.op in Trait.REQUIRED_INPUT]
     names = fed if side == "inputs" else default_interface(live.graph).outputs
     others = list(known.values()) or list(map(Edge.parse, names))
     return {links[0].label: others[0]} if len(links) == len(others) == 1 else {}

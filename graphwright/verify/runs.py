@@ -11,7 +11,6 @@ from graphwright.graph.model import Side
 from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
 from graphwright.programs.assemble import assemble
-from graphwright.programs.nodes import tensor_name
 from graphwright.programs.safety import UnsafeError, unsafe_nodes
 from graphwright.programs.start import is_variable, output_start, written_variables
 from graphwright.runners.measure import Cost, Outcomes
@@ -93,7 +92,7 @@ class Runs:
     def _is_named(self, call: Call) -> bool:
         """Whether the user has given inputs under a name that only this signature has."""
         edges = [link.source for link in call.entry.inputs]
-        names = {name for edge in edges for name in (str(edge), tensor_name(edge))}
+        names = {name for edge in edges for name in (str(edge), edge.tensor_name)}
         arrays = self.baselines.samples.unused if self.baselines.samples else ()
         return not names.isdisjoint({*self.options.feeds, *arrays})
 

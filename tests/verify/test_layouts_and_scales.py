@@ -7,7 +7,7 @@ import tensorflow as tf
 from graphwright.formats.read import read_model
 from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import join
-from graphwright.programs.channels_last import put_channels_last
+from graphwright.programs.rewiring import put_channels_last
 from support.graphs import files_of, run, traced, v1
 from support.keras_models import drawn
 from support.verdicts import self_verdict, verdict

@@ -100,26 +100,24 @@ class _Check:
         }
         needed = [load for _, load in reversed(tried.values())]  # The slowest first.
         Load.ahead([*needed, self._reference] if self._reference.is_asked else needed, self._limits)
-        for name, (ours, theirs) in tried.items():
+        for name, (old, new) in tried.items():
             # A GraphDef has no loader but a session.
             is_owed = self._is_converted and name == _SESSION
-            if theirs.failure is None:
-                self._compare(name, ours, theirs, is_owed)
-            elif is_owed or ours.failure is None:
-                raise DifferenceError(f"The output does not load with {name}: {theirs.failure}.")
+            if new.failure is None:
+                self._compare(name, old, new, is_owed)
+            elif is_owed or old.failure is None:
+                raise DifferenceError(f"The output does not load with {name}: {new.failure}.")
         if loaders := [name for name, (_, load) in tried.items() if load.failure is None]:
             notes.insert(0, f"It loads with {' and with '.join(loaders)}.")
         return " ".join(notes)
 
-    def _compare(self, loader: str, ours: Load, theirs: Load, is_owed: bool) -> None:
+    def _compare(self, loader: str, old: Load, new: Load, is_owed: bool) -> None:
         problems: dict[str, list[str | None]] = {}
         for request in self._requests:
-            if (outcome := theirs.outcome(request)) is None:
+            if (outcome := new.outcome(request)) is None:
                 continue
             if isinstance(outcome, RunError):
-                is_new = (
-                    is_owed or ours.values(request) is not None or self._is_cut(request, loader)
-                )
+                is_new = is_owed or old.values(request) is not None or self._is_cut(request, loader)
                 cause = (
                     outcome.discreet() if request.example and request.example.is_sample else outcome
                 )
@@ -127,7 +125,7 @@ class _Check:
             else:
                 expected = self._expected(request)
                 problem = _gap(request, expected, outcome)
-                if problem and (own := ours.answer(request)) is not None:
+                if problem and (own := old.answer(request)) is not None:
                     may_vary = loader == _OBJECT and request.is_random_as_object
                     is_noise = may_vary and _gap(request, expected, own)
                     problem = None if is_noise else _gap(request, own, outcome)
@@ -169,7 +167,7 @@ class _Check:
             yield assembled
             return
         yield self._reference.values(request)
-        yield from (ours.values(request) for ours, _ in self._loads.values())
+        yield from (old.values(request) for old, _ in self._loads.values())
         is_unasked = isinstance(self._folder(0), str) or not self._may_call[0]
         yield assembled if is_unasked or self._is_opened else None
 
@@ -183,11 +181,11 @@ def _gap(
         return f"returns {len(actual)} tensors, and the source's {len(expected)}"
     tolerances = request.example.tolerances if request.example else Tolerances()
     is_sample = bool(request.example and request.example.is_sample)
-    for label, ours, theirs in zip(request.labels, expected, actual, strict=False):
+    for label, old, new in zip(request.labels, expected, actual, strict=False):
         if (
             label
-            and ours is not None
-            and (problem := tolerances.gap(ours, theirs, _LOOSER).said(is_sample))
+            and old is not None
+            and (problem := tolerances.gap(old, new, _LOOSER).said(is_sample))
         ):
             return f"differs: result {label!r} {problem}"
     return None

@@ -1,6 +1,6 @@
 """What to ask of the loaded source and the loaded output, so that their answers can be paired."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,14 +12,13 @@ from graphwright.graph.interface import Intent
 from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects, Path
-from graphwright.graph.ports import entry_points, signature_tensors
+from graphwright.graph.ports import entry_points, signature_ports, signature_tensors
 from graphwright.graph.schema import Message
 from graphwright.graph.walks import upstream
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
-from graphwright.programs.nodes import tensor_name
 from graphwright.runners.loaders import EndpointCall, SessionCall, SignatureCall
-from graphwright.verify.entries import EntryPoint, tensors_by_key
+from graphwright.verify.entries import EntryPoint
 from graphwright.verify.judge import Example
 from graphwright.verify.verdict import DifferenceError
 
@@ -64,7 +63,7 @@ class Requests:
 
     def _signature(self, entry: EntryPoint, example: Example) -> Request:
         key, links = str(entry.signature), {link.label: link for link in reversed(entry.inputs)}
-        links = {tensor_name(link.source): link for link in entry.inputs} | links
+        links = {link.source.tensor_name: link for link in entry.inputs} | links
         labels = [link.label if link.label in example.results else None for link in entry.outputs]
         request = Request(f"signature {key!r}", labels, example=example)
         values: list[_Values] = [{}, {}]
@@ -75,8 +74,8 @@ class Requests:
         values[0] |= {Edge.parse(name): each.array() for name, each in self._intent.frozen.items()}
         for at, (graph, fed) in enumerate(zip(self._graphs, values, strict=True)):
             fetched = [(link.source, link.output)[at] for link in entry.outputs]
-            feeds = {tensor_name(edge): value for edge, value in fed.items()}
-            request.in_session[at] = SessionCall(feeds, list(map(tensor_name, fetched)))
+            feeds = {edge.tensor_name: value for edge, value in fed.items()}
+            request.in_session[at] = SessionCall(feeds, [edge.tensor_name for edge in fetched])
             if signature := entry_points(graph).get(key):
                 request.as_object[at] = _by_keywords(key, signature, fed, fetched)
         # Neither loaded object is given a default that no signature has, so both use their own.
@@ -95,7 +94,7 @@ class Requests:
         return request
 
     def _keeps_its_default(self, edge: Edge) -> bool:
-        names = edge.node, self._intent.renamed.get(edge.node, edge.node)
+        names = edge.node, self._intent.renames.tensor(edge).node
         nodes = (
             graph.main.nodes.get(name) for graph, name in zip(self._graphs, names, strict=True)
         )
@@ -103,15 +102,15 @@ class Requests:
 
     def _endpoints(self) -> Iterator[Request]:
         routes = [Routes(graph) if Objects.of(graph).paths else None for graph in self._graphs]
-        ours, theirs = (Objects.of(graph) for graph in self._graphs)
-        offered = {path: theirs.traces(at) for at, path in theirs.endpoints.items()}
-        for at, path in ours.endpoints.items():
-            name, old, new = ".".join(path), ours.traces(at), offered.get(path, [])
+        before, after = (Objects.of(graph) for graph in self._graphs)
+        offered = {path: after.traces(at) for at, path in after.endpoints.items()}
+        for at, path in before.endpoints.items():
+            name, old, new = ".".join(path), before.traces(at), offered.get(path, [])
             if len(new) < len(old) and name not in self._intent.dropped_endpoints:
                 raise DifferenceError(f"The output has lost the endpoint {name!r}.")
-            saved = [ours.message.concrete_functions[trace] for trace in old]
+            saved = [before.message.concrete_functions[trace] for trace in old]
             for index, trace in enumerate(new):
-                twin = theirs.message.concrete_functions[trace]
+                twin = after.message.concrete_functions[trace]
                 same = [at for at, each in enumerate(saved) if _same_structure(each, twin)]
                 if same:
                     old_index = index if index in same else same[0]
@@ -175,8 +174,7 @@ class Requests:
 
 
 def _inputs_of(graph: Graph) -> set[Edge]:
-    signatures = entry_points(graph).values()
-    return {edge for each in signatures for edge, _ in tensors_by_key(each.inputs).values()}
+    return set(map(Edge.parse, signature_tensors(graph, "inputs")))
 
 
 def _draws_at_random(graph: Graph, nodes: Iterable[Node]) -> bool:
@@ -192,9 +190,7 @@ def _by_keywords(
     for info in signature.inputs.values():
         fed.setdefault(Edge.parse(info.name), _made_up(info.dtype, info.tensor_shape))
     feeds = {name: fed[Edge.parse(info.name)] for name, info in signature.inputs.items()}
-    keys: Mapping[Edge, str] = {
-        edge: name for name, (edge, _) in tensors_by_key(signature.outputs).items()
-    }
+    keys = {port.edge: port.label for port in signature_ports(signature, "outputs")}
     if not keys.keys() >= set(fetched):
         return None
     return SignatureCall(key, feeds, [keys[edge] for edge in fetched])
@@ -207,10 +203,10 @@ def _made_up(enum: int, shape: Message) -> Array:
     return np.full(dims, b"a" if dtype.kind == "string" else 0, dtype.numpy)
 
 
-def _same_structure(ours: Message, theirs: Message) -> bool:
-    same_inputs = ours.canonicalized_input_signature == theirs.canonicalized_input_signature
-    return bool(same_inputs) and skeleton(ours.output_signature) == skeleton(
-        theirs.output_signature
+def _same_structure(before: Message, after: Message) -> bool:
+    same_inputs = before.canonicalized_input_signature == after.canonicalized_input_signature
+    return bool(same_inputs) and skeleton(before.output_signature) == skeleton(
+        after.output_signature
     )
 
 
