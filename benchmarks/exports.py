@@ -16,7 +16,8 @@ from benchmarks.corpus import Listed, models_that_run
 from graphwright.config.recipe import parse_recipe
 from graphwright.errors import GraphwrightError
 from graphwright.graph.dtypes import Array
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_prefix
 from graphwright.graph.walks import upstream
 from graphwright.pipeline.one_model import rewrite_model
 from graphwright.runtime.sandbox import in_sandbox
@@ -77,7 +78,7 @@ def _compress_efficientnet(scratch: Path) -> None:
 
 def _is_deployable(listed: Listed) -> bool:
     """It takes an input, has its weights, and is not random."""
-    is_whole = _needs(listed).isdisjoint(VARIABLE_OPS) or checkpoint_prefix(listed.read())
+    is_whole = _needs(listed).isdisjoint(Trait.VARIABLE) or checkpoint_prefix(listed.read())
     takes_input = listed.entry["feed"].keys() - _flags(listed).keys()
     return bool(takes_input and is_whole and listed.entry.get("repeatable") is not False)
 

@@ -10,7 +10,7 @@ from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import join
 from graphwright.graph.body import producer
 from graphwright.graph.model import Model
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
 from graphwright.rewrites.prune import Prune
@@ -57,7 +57,9 @@ def run(scratch: Path) -> None:
     rows = []
     for listed in models_that_run(CORPUS):
         model, outputs = listed.read(), listed.entry["outputs"]
-        if model.container != "graphdef" or any(n.op in VARIABLE_OPS for n in model.graphs[0].main):
+        if model.container != "graphdef" or any(
+            n.op in Trait.VARIABLE for n in model.graphs[0].main
+        ):
             continue
         try:
             graph = with_grappler(model, outputs)

@@ -15,7 +15,8 @@ from graphwright.graph.calls import CallFrame
 from graphwright.graph.dtypes import Array, is_float
 from graphwright.graph.model import Side
 from graphwright.graph.node import Node
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix, stored_variables
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_prefix, stored_variables
 from graphwright.graph.walks import upstream
 from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
@@ -66,7 +67,7 @@ def output_start(draft: Draft, source: Draft, start: Start, evaluate: Evaluate) 
 
 
 def is_variable(side: Side, name: str) -> bool:
-    return name in side.graph.main and side.graph.main[name].op in VARIABLE_OPS
+    return name in side.graph.main and side.graph.main[name].op in Trait.VARIABLE
 
 
 def written_variables(side: Side, names: list[str]) -> set[str]:
@@ -76,7 +77,7 @@ def written_variables(side: Side, names: list[str]) -> set[str]:
         for scope, node in CallFrame(side.graph.main).walk(names)
         if writes_variable(node.op) and node.inputs
     )
-    return {origin[1].name for origin in origins if origin and origin[1].op in VARIABLE_OPS}
+    return {origin[1].name for origin in origins if origin and origin[1].op in Trait.VARIABLE}
 
 
 def _unassigned(draft: Draft) -> list[Node]:
@@ -110,7 +111,7 @@ def _stand_ins(side: Side, variables: list[Node], evaluate: Evaluate) -> Feeds:
     for node in variables:
         if assign := initialiser(main, node):
             edge = main.data(assign)[1]
-            if not any(each.op in VARIABLE_OPS for each in upstream(main, [edge.node]).values()):
+            if not any(each.op in Trait.VARIABLE for each in upstream(main, [edge.node]).values()):
                 edges[node.name] = edge
         is_known = assign and node.name in edges and not _draws(side, assign)
         if checkpoint_prefix(side.model) and not is_known:

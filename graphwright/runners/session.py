@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphwright.graph.calls import CALL_OPS
 from graphwright.graph.dtypes import Array
+from graphwright.graph.traits import Trait
 from graphwright.runners.runner import Run, Runner, run_error
 from graphwright.runtime.program import Feeds, Results
 
@@ -182,7 +182,7 @@ def _adjust(graph_def: Any, keeps_shapes: bool, config: bytes) -> None:
     functions = graph_def.library.function
     nodes = [*graph_def.node, *(node for function in functions for node in function.node_def)]
     for node in nodes:
-        if node.op in CALL_OPS:
+        if node.op in Trait.CALL:
             # A call brings its own options, under which Grappler would rewrite its function.
             node.attr["config_proto"].s = config
             node.attr["config"].s = node.attr["executor_type"].s = b""

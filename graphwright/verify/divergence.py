@@ -8,7 +8,8 @@ from graphwright.errors import GraphwrightError
 from graphwright.graph.calls import reachable_functions
 from graphwright.graph.dtypes import Array
 from graphwright.graph.model import Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
 from graphwright.runners.measure import evaluate
@@ -20,7 +21,7 @@ from graphwright.verify.compare import Tolerances
 from graphwright.verify.identity import same_node
 from graphwright.verify.pair import Pair
 
-_SILENT_OPS = PLACEHOLDER_OPS | {"Const", "Identity"}
+_SILENT_OPS = Trait.PLACEHOLDER | {"Const", "Identity"}
 # Values are fetched in this many rounds at most, so that they are never all in memory.
 _ROUNDS = 8
 _MAX_VALUES = 20_000

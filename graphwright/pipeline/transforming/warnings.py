@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from graphwright.analysis.ops import with_functions
 from graphwright.analysis.training import live_training
 from graphwright.graph.change import Change
-from graphwright.graph.interface import TABLE_INITIALISER_OPS, default_interface, saver_nodes
+from graphwright.graph.interface import default_interface, saver_nodes
 from graphwright.graph.model import Model
 from graphwright.graph.ports import entry_points
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sequence import Rewritten, step
@@ -46,7 +47,7 @@ def _table_initialisers(context: Context) -> list[str]:
         node.name
         for node in graph.main
         if node.name not in others
-        and any(each.op in TABLE_INITIALISER_OPS for _, each in with_functions(graph, [node]))
+        and any(each.op in Trait.FILL_TABLE for _, each in with_functions(graph, [node]))
     ]
 
 

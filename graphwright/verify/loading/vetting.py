@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterator
 
 from graphwright.analysis.ops import is_pure, unsafe_ops
 from graphwright.graph.body import Body, producer
-from graphwright.graph.calls import CALL_OPS, CallFrame, bindings, callees_first
+from graphwright.graph.calls import CallFrame, bindings, callees_first
 from graphwright.graph.interface import assets, init_ops
 from graphwright.graph.model import Graph
-from graphwright.graph.node import PLACEHOLDER_OPS, Node
+from graphwright.graph.node import Node
 from graphwright.graph.objects import Objects
 from graphwright.graph.ports import signature_tensors
 from graphwright.graph.schema import op_definition
-from graphwright.graph.variables import RESTORE_OPS
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.collections import collected_nodes
-from graphwright.programs.safety import FILE_TABLE_OPS, source_of, unsafe_nodes
+from graphwright.programs.safety import source_of, unsafe_nodes
 
 # Savers and training graphs have these. They build a name or a message, and write nothing.
 _ONLY_FORMATTING = ("ShardedFilename", "ShardedFilespec", "Summary", "SummaryV2")
@@ -70,7 +70,7 @@ def _evaluated_on_import(graph: Graph) -> Iterator[str]:
             definition = op_definition(node.op)
             if definition and not (definition.is_stateful or node.op.endswith(_ONLY_FORMATTING)):
                 needed = upstream(body, node.inputs).values()
-                is_constant = all(is_pure(n.op) and n.op not in PLACEHOLDER_OPS for n in needed)
+                is_constant = all(is_pure(n.op) and n.op not in Trait.PLACEHOLDER for n in needed)
                 if is_constant and body.readers(node.name):
                     yield f"may run the op {node.op} (node {node.name!r}) as it imports the graph"
 
@@ -94,11 +94,11 @@ def _run(
     """`files` and `checkpoint` are the nodes that the loader feeds with the model's own paths."""
     for scope, node in nodes:
         body, data = scope.body, scope.body.data(node)
-        if node.op in CALL_OPS and bindings(body, node):
+        if node.op in Trait.CALL and bindings(body, node):
             continue  # The walk goes into it.
-        if node.op in RESTORE_OPS and data and source_of(scope, data[0]) in checkpoint:
+        if node.op in Trait.RESTORE and data and source_of(scope, data[0]) in checkpoint:
             continue
-        if node.op in FILE_TABLE_OPS and data and source_of(scope, data[-1]) in files:
+        if node.op in Trait.FILE_TABLE and data and source_of(scope, data[-1]) in files:
             continue
         for _, culprit, op in unsafe_nodes(graph, [node]):
             yield f"may run the op {op} (node {culprit.name!r}), which may touch other files"
