@@ -120,6 +120,7 @@ def _transform(job: Job, run: Run, previous: list[Result], scratch: Path) -> Tra
             last_outputs,
             fetch_live,
             run.force,
+            last_candidates=[tried for each in last for tried in each.candidates],
         )
     except ModelError as error:
         # A local file is read where it lies, so it may have been replaced under the reader.
