@@ -136,7 +136,7 @@ def _publish(model: Model, folder: Path, name: str, export: list[Any]) -> tuple[
     }
     output, started = folder / name / "m.pb", _cpu_seconds()
     log = str(folder / f"{name}_audit")
-    result = rewrite_model(str(model.source), str(output), parse_recipe(recipe), log, force=True)
+    result = rewrite_model(str(model.source), str(output), parse_recipe(recipe), log)
     assert result.status in ("published", "unchanged"), result.error
     return result, _cpu_seconds() - started
 

@@ -15,7 +15,7 @@ repositories:
   - name: fleet
     source: models
     destination: ready
-    formats: [saved_model, graphdef, keras]
+    formats: [keras]                   # as well as SavedModels and graphs
     samples: "{name}.npz"              # each model's own, in its folder or above
     recipe: device
     overrides:

@@ -1,6 +1,8 @@
 """Quantised exports and the search, from the recipe to the files and the log."""
 
 import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +12,10 @@ from graphwright.config.recipe import parse_recipe
 from graphwright.errors import ConfigError
 from graphwright.export.stamps import is_stamped
 from support.graphs import run, traced, v1
+from support.manual import ROOT
 from support.micro import micro, run_micro
-from support.repository import Site
+from support.repository import Site, tree, write_tree
+from support.repository import run_file as run_pipeline
 from support.runtimes import TARGETS, exported, file_of, litert_ops, run_file
 from support.svdf import one_cell, weights
 
@@ -204,3 +208,19 @@ def test_an_svdf_cell_with_no_bias_streams_in_micro(tmp_path, options, error):
         streaming = one_cell(weights(bias=False), batch=1, streaming=True)
         y, state = run(streaming, ["y", "state_out"], {"x": x, "state_in": state})
         np.testing.assert_allclose(run_micro(loaded, x), y, atol=error)
+
+
+def test_the_example_for_a_mixed_fleet(tmp_path):
+    path = Path(shutil.copy(ROOT / "config/devices.yaml", tmp_path))
+    assert len(path.read_text().splitlines()) <= 25
+    source, (x, _) = classifier(), data(400, 1)
+    for name in ("shop/a", "sensors/b", "embeddings/c"):
+        write_tree(tmp_path / "models", {f"{name}.pb": source.SerializeToString()})
+        samples(tmp_path / f"models/{name}.npz")
+    np.savez(tmp_path / "models/embeddings/c.npz", x=x)
+    (done,) = run_pipeline(path)
+    assert (done.errors, done.plan.warnings) == ([], [])
+    files = {name for name in tree(tmp_path / "ready") if not name.endswith(".pb")}
+    searched = {name + end for name in ("shop/a", "embeddings/c") for end in (".tflite", ".onnx")}
+    assert files == {"sensors/b.micro.tflite", *searched}
+    assert loses(source, tmp_path / "ready/shop/a.tflite") < 0.02
