@@ -7,6 +7,7 @@ from functools import cache
 from graphwright.analysis.ops import is_safe, unsafe_ops, with_functions
 from graphwright.graph.body import Body, producer
 from graphwright.graph.calls import may_call, reachable_functions
+from graphwright.graph.dtypes import RESOURCE
 from graphwright.graph.interface import init_ops
 from graphwright.graph.model import Graph, Side
 from graphwright.graph.node import Node
@@ -66,6 +67,13 @@ def cone_of(side: Side, names: Iterable[str], stop: Collection[str] = ()) -> Con
     return Cone(nodes, list(setup), everything, holders)
 
 
+def is_table(body: Body, node: Node) -> bool:
+    """A model that was loaded and saved again gets each table from a call."""
+    if node.op not in Trait.CALL:
+        return "HashTable" in node.op
+    return [each.dtype for each in body.outputs(node) or ()] == [RESOURCE]
+
+
 def _tables_in_functions(graph: Graph, nodes: Iterable[Node]) -> set[str]:
     functions = reachable_functions(graph, nodes, gradients=False).values()
     tables = (node for body in functions for node in body.nodes.values() if "HashTable" in node.op)
@@ -90,8 +98,8 @@ def _holders(body: Body, nodes: Iterable[Node]) -> list[Node]:
     return [
         node
         for node in nodes
-        if _holds_state(node.op) and node.op not in body.functions
-        if "HashTable" in node.op or not body.data(node)  # A dense table is given its empty key.
+        if node.op not in body.functions
+        if is_table(body, node) or (_holds_state(node.op) and not body.data(node))
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from graphwright.analysis.arity import check_input_count
-from graphwright.analysis.cone import cone_of
+from graphwright.analysis.cone import cone_of, is_table
 from graphwright.analysis.dataflow import FlatGraph
 from graphwright.analysis.ops import with_functions
 from graphwright.errors import ModelError
@@ -115,7 +115,7 @@ class Draft:
     def _restore_tables(self) -> None:
         """Fill each table from the checkpoint, before the model's own setup runs."""
         model, graph = self.original
-        tables = [node for node in self.cone.holders if "HashTable" in node.op]
+        tables = [node for node in self.cone.holders if is_table(self.main, node)]
         state = restored_state(graph) if tables and checkpoint_prefix(model) else {}
         for table in (node for node in tables if node.name in state):
             stored = dict(zip(("keys", "values"), state[table.name], strict=True))
@@ -124,7 +124,8 @@ class Draft:
                 add_placeholder(self.main, f"{table.name}/{k}", v.dtype) for k, v in tensors.items()
             ]
             self.held.update(zip(fed, (each.array() for each in tensors.values()), strict=True))
-            op = "LookupTableImportV2" if table.op.endswith("V2") else "LookupTableImport"
+            is_handle = self.main.dtype(Edge(table.name)) is not STRING
+            op = "LookupTableImportV2" if is_handle else "LookupTableImport"
             types = {"Tin": tensors["keys"].dtype, "Tout": tensors["values"].dtype}
             fill = add(self.main, f"{table.name}/restore", op, [Edge(table.name), *fed], **types)
             for node in (self.main[name] for name in self.cone.setup):

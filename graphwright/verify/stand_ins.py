@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphwright.analysis.cone import cone_of
+from graphwright.analysis.cone import cone_of, is_table
 from graphwright.analysis.dataflow import FlatGraph
 from graphwright.analysis.ops import has_dataflow_control, is_random, with_functions
 from graphwright.analysis.shapes import recorded_shape
@@ -104,7 +104,8 @@ class _Opened:
     def _calls(self, library: Library) -> Iterator[tuple[str, Body]]:
         for node in upstream(self.main, self._roots, self._fed).values():
             is_call = node.op in CALL_OPS or node.op in self.graph.functions
-            if is_call and node.name not in self._fed and (found := bindings(self.main, node)):
+            is_call = is_call and not (node.name in self._fed or is_table(self.main, node))
+            if is_call and (found := bindings(self.main, node)):
                 function = found[0].function
                 is_odd = function.header.signature.attr or function.name in library.recursive
                 if not (is_odd or has_dataflow_control(function)):
@@ -123,7 +124,7 @@ class _Opened:
         return [_Found(self.main, node) for node in found.values()]
 
     def _is_filled_unsafely(self, handle: Edge) -> bool:
-        if "HashTable" not in self.main[past_identities(self.main, handle).node].op:
+        if not is_table(self.main, self.main[past_identities(self.main, handle).node]):
             return False
         side = Side(self.side.model, self.graph.copy())
         setup = cone_of(side, [handle.node]).setup
