@@ -6,6 +6,7 @@ checkpoint's own copy of the object graph.
 
 from collections.abc import Mapping
 
+from graphwright.analysis.ops import with_functions
 from graphwright.formats.bundle import checkpoint_keys
 from graphwright.graph.attrs import Shape
 from graphwright.graph.builder import Builder
@@ -87,6 +88,9 @@ def _add_saver(editor: Editor, state: Mapping[str, list[str]]) -> None:
     add = Builder(main, "save", editor, _REASON)
 
     def dtypes(node: Node) -> list[DType]:
+        # In a model that was loaded and saved again, a call makes the table.
+        made = (each for _, each in with_functions(editor.graph, [node]) if each.has("key_dtype"))
+        node = next(made, node)
         attrs = ["dtype"] if node.op == "VarHandleOp" else ["key_dtype", "value_dtype"]
         return [node.get_type(attr) for attr in attrs]
 
