@@ -13,6 +13,7 @@ NAMES = (
     "startup",
     "baselines",
     "keras_cost",
+    "neighbours",
     "keras_fleet",
     "scaling",
     "growth",

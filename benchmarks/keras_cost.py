@@ -1,4 +1,4 @@
-"""The inference recipe on EfficientNetB0, against a script that only freezes its variables."""
+"""The inference recipe, against scripts that only freeze or convert and check nothing."""
 
 import json
 import shutil
@@ -10,7 +10,14 @@ from benchmarks.measure import graphwright, in_turn, python
 
 ROUNDS = 7
 
-_SCRIPT = """
+_CONVERT = """
+import os, sys, tensorflow as tf
+os.makedirs(sys.argv[2])
+open(sys.argv[2] + "/m.tflite", "wb").write(
+    tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert()
+)
+"""
+_FREEZE = """
 import sys, tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 loaded = tf.saved_model.load(sys.argv[1])
@@ -20,17 +27,23 @@ tf.io.write_graph(frozen.graph, sys.argv[2], "frozen.pb", as_text=False)
 
 
 def run(scratch: Path) -> None:
-    source, recipe, made = scratch / "source", scratch / "recipe.yaml", scratch / "made"
-    export("EfficientNetB0", source)
-    recipe.write_text(json.dumps({"rewrites": RECIPES["inference"]}))
+    _compare(scratch / "freezing", "EfficientNetB0", _FREEZE, [])
+    _compare(scratch / "converting", "MobileNetV3Small", _CONVERT, ["litert"])
+
+
+def _compare(folder: Path, family: str, script: str, exports: list[str]) -> None:
+    source, recipe, made = folder / "source", folder / "recipe.yaml", folder / "made"
+    export(family, source)
+    recipe.write_text(json.dumps({"rewrites": RECIPES["inference"], "export": exports}))
     options = ["--recipe", recipe, "--audit", made / "audit", "--json"]
     commands = {
         "graphwright": graphwright("rewrite", source, "-o", made / "model", *options),
-        "the script": python("-c", _SCRIPT, source, made),
+        "the script": python("-c", script, source, made),
     }
     found = in_turn(commands, ROUNDS, lambda: shutil.rmtree(made))
-    ours, theirs = found.values()
+    checked, bare = found.values()
+    print(f"{folder.name} {family}")
     for name, each in found.items():
         print(f"{name:<14}{each.seconds:7.2f} s")
-    verdict = json.loads(ours.output)["verification"]
-    print(f"{ours.seconds / theirs.seconds:.2f} times the script's time, and {verdict}")
+    verdict = json.loads(checked.output)["verification"]
+    print(f"{checked.seconds / bare.seconds:.2f} times the script's time, and {verdict}")

@@ -205,10 +205,10 @@ class Baseline:
         }
         return [others | batch.feeds] * self.program.steps
 
-    def on(self, dataset: Dataset) -> "Baseline":
-        """One for a part of the samples, with no generated inputs."""
+    def on(self, dataset: Dataset, *, and_generated: bool = False) -> "Baseline":
+        """One for a part of the samples."""
         part = copy(self)
-        part._generated = []
+        part._generated = self._generated if and_generated else []
         part._measure_samples(dataset)
         return part
 

@@ -24,6 +24,8 @@ from graphwright.verify.verdict import Verdict
 
 # Runs each trial's steps from a fresh state, by the signature's keys.
 KerasRun = Callable[[list[list[Feeds]]], list[list[Feeds]]]
+# Keras runs eagerly, many times more slowly than its export, and no figure comes from it.
+_KERAS_SAMPLES = 256
 
 
 def against_keras(verifier: Verifier, run: KerasRun) -> Verdict:
@@ -39,6 +41,8 @@ def against_keras(verifier: Verifier, run: KerasRun) -> Verdict:
 
     try:
         baseline = verifier.baselines.of(make_pair(side, side, entry, Intent(), verifier.options))
+        if baseline.dataset.count > _KERAS_SAMPLES:
+            baseline = baseline.on(baseline.dataset.split(_KERAS_SAMPLES)[0], and_generated=True)
         outcomes = Outcomes(results(baseline))
     except (UnverifiedError, ModelError) as error:
         return Verdict("unverified", f"It was not compared with the Keras model: {error}")

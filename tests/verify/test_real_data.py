@@ -15,9 +15,11 @@ from graphwright.config.recipe import Recipe
 from graphwright.graph.tensor import Tensor
 from graphwright.passes.rewrite import Rewrite
 from graphwright.pipeline.one_model import rewrite_model
+from graphwright.pipeline.recheck import recheck
 from graphwright.rewrites.compress import Compress
 from support.graphs import const, graph, node, placeholder, run, traced, v1
 from support.runtimes import TARGETS, exported, file_of, interpreter, run_file
+from support.shared import SHARED, needs_shared
 from support.trained import FEATURES, classifier, labelled, logits
 from support.verdicts import edited, verdict
 
@@ -232,3 +234,14 @@ def test_another_tools_float_file(tmp_path, name):
     assert (code, found["verification"]) == (0, "equivalent")
     code, found = verify_file(tmp_path, name, classifier(False))
     assert (code, found["verification"]) == (1, "different")
+
+
+@needs_shared
+def test_mlperfs_own_integer_file_gets_its_published_figures():
+    folder = SHARED / "labelled/mlperf_kws"
+    verify = {"samples": str(folder / "samples.npz"), "budget": {"accuracy_drop": 0.01}}
+    files = str(folder / "model"), str(folder / "reference_int8.tflite")
+    found = scores(recheck(*files, Recipe(verify=verify)).measurements)
+    assert found["source", "accuracy"].value == pytest.approx(0.9217, abs=3e-4)
+    assert found["output", "accuracy"].value == pytest.approx(0.9186, abs=1e-3)
+    assert found["output", "agreement"].value == pytest.approx(0.945, abs=2e-3)
