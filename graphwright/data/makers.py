@@ -117,6 +117,21 @@ class Indices:
 
 
 @dataclass(frozen=True)
+class Mask:
+    """Rows that start with `keep` and end in padding, or that have gaps."""
+
+    keep: int
+
+    def __call__(self, generator: Generator, shape: Shape, style: int) -> Array:
+        length = shape[-1] if shape else 1
+        if style == STYLES - 1:
+            kept = (generator.random(shape) < 0.5) | (np.arange(length) == 0)
+        else:
+            kept = np.arange(length) <= generator.integers(max(length, 1), size=(*shape[:-1], 1))
+        return np.where(kept, self.keep, 1 - self.keep).reshape(shape)
+
+
+@dataclass(frozen=True)
 class Booleans:
     """A flag has this value. A mask has both, and each element flips with it."""
 

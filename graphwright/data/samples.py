@@ -239,9 +239,9 @@ class Samples:
         if array.shape[:1] == (0,):
             problem = "is empty"
         elif not fitting:
-            problem = f"has the shape {list(array.shape)}, which does not fit {spec.names[-1]!r}"
+            problem = f"has the shape {list(array.shape)}, which does not fit {spec.label!r}"
         elif not _holds(spec, array):
-            problem = f"has values that are not {spec.dtype}, as {spec.names[-1]!r} needs"
+            problem = f"has values that are not {spec.dtype}, as {spec.label!r} needs"
         else:
             return _Column(array, replace(spec, makers=()), fitting[0])
         self._misfits[array.name] = f"The samples' {array.name!r} {problem}."
@@ -253,7 +253,7 @@ def _is_label(name: str) -> bool:
 
 
 def _described(spec: InputSpec) -> str:
-    return f"{spec.names[-1]!r} ({spec.dtype}{'' if spec.dims is None else f' {list(spec.dims)}'})"
+    return f"{spec.label!r} ({spec.dtype}{'' if spec.dims is None else f' {list(spec.dims)}'})"
 
 
 def _holds(spec: InputSpec, array: StoredArray) -> bool:

@@ -1,4 +1,4 @@
-"""Guesses at unknown dims: a first one, and those that an error from TensorFlow suggests."""
+"""Sizes for unknown dims: a first guess, those that an error suggests, and those at the edges."""
 
 import math
 import re
@@ -14,6 +14,12 @@ _COMMON_SIZES = (1, 64, 128, 28, 224, 256, 96, 299, 512, 8, 2, 3)
 _LARGE_ELEMENTS = 100_000
 _MAX_GUESSED_ELEMENTS = 1 << 24
 _MAX_GUESSED_STRINGS = 256
+_FEW_ELEMENTS, _ROOMY_ELEMENTS, _ROOMY_BATCH = 8, 4096, 13
+_SIGNAL = 16000
+# By the number of open sides: a sentence, a picture and a scan.
+_REALISTIC_SIDES = {1: 128, 2: 224, 3: 48}
+# Rounding picks another pixel at some ratios only.
+_PICTURES = ((5, 7), (80, 80), (97, 131), (300, 300), (480, 640))
 # Which of an input's unknown dims a guess sets.
 _PARTS = ("last", "inner", "first", "leading", "second")
 
@@ -135,6 +141,66 @@ def other_shapes(inputs: Sequence[InputSpec], forms: Forms) -> Iterator[Forms]:
             )
             changes[index] = form._replace(shape=tuple(sizes))
         yield _with(forms, changes)
+
+
+def is_cramped(forms: Forms) -> bool:
+    """Whether an input has too few elements to hold an edge case beside ordinary values."""
+    sizes = [math.prod(form.shape) for form in forms if form.shape]
+    return min(sizes, default=math.inf) <= _FEW_ELEMENTS and sum(sizes) <= _ROOMY_ELEMENTS
+
+
+def edge_shapes(inputs: Sequence[InputSpec], forms: Forms) -> Iterator[list[Forms]]:
+    """Odd, tiny and realistic sizes. Each comes as alternatives, in case the source refuses one."""
+    if any(each.sizing == "sparse" for each in inputs):
+        return
+    has_rows = any(len(form.shape) > 1 for form in forms)
+    batches, sides = set[int](), dict[int, list[int]]()
+    for index, (each, form) in enumerate(zip(inputs, forms, strict=True)):
+        rank = len(form.shape)
+        axes = [axis for axis in range(rank) if each.dims is None or each.dims[axis] < 0]
+        is_picture = rank == 3 and each.sizing in ("resized", "rescaled")
+        if axes[:1] == [0] and not is_picture and (rank > 1 or has_rows):
+            batches.add(index)
+            axes = axes[1:]
+        # The last axis is that of the channels, which the weights fix.
+        if axes := [axis for axis in axes if rank < 3 or axis < rank - 1]:
+            sides[index] = axes
+
+    def sized(batch: int, size: Callable[[InputSpec, int, int, int], int]) -> Forms:
+        """`size` takes the input, its number of sides, one's place among them, and its size."""
+        changes = {}
+        for index, form in enumerate(forms):
+            shape, axes = list(form.shape), sides.get(index, [])
+            shape[:1] = [batch] if index in batches else shape[:1]
+            for at, axis in enumerate(axes):
+                shape[axis] = size(inputs[index], len(axes), at, shape[axis])
+            changes[index] = form._replace(shape=tuple(shape))
+        return _with(forms, changes)
+
+    def same(_: InputSpec, count: int, at: int, old: int) -> int:
+        return old
+
+    def odd(_: InputSpec, count: int, at: int, old: int) -> int:
+        return max(_ROOMY_BATCH, old + 1 | 1) + 4 * at
+
+    def tiny(spec: InputSpec, count: int, at: int, old: int) -> int:
+        return 1 if spec.sizing == "free" else old
+
+    def realistic(spec: InputSpec, count: int, at: int, old: int) -> int:
+        is_signal = spec.sizing == "signal" and count == 1
+        return max(old, _SIGNAL if is_signal else _REALISTIC_SIDES.get(count, old))
+
+    def picture(sizes: Shape) -> Forms:
+        return sized(
+            1, lambda spec, n, at, old: sizes[at] if (spec.sizing, n) == ("resized", 2) else old
+        )
+
+    batch = _ROOMY_BATCH if is_cramped(forms) else 1
+    yield [sized(batch, odd), sized(batch, same)]
+    yield [sized(1, tiny), sized(1, same)]
+    yield [sized(1, realistic)]
+    if any(inputs[index].sizing == "resized" for index in sides):
+        yield from ([picture(sizes)] for sizes in _PICTURES)
 
 
 def settings(inputs: Sequence[InputSpec], forms: Forms, limit: int) -> list[Forms]:

@@ -2,20 +2,26 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from graphwright.data.makers import Between, Fixed, Maker, Shape
+from graphwright.data.edge_cases import EdgeCase, inside_range
+from graphwright.data.makers import Between, Default, Fixed, Maker, Shape
 from graphwright.errors import UnverifiedError
 from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import Array, DType
 from graphwright.runtime.program import Feeds
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+# A picture is "resized" to a fixed size, and "rescaled" to any other.
+Sizing = Literal["free", "windowed", "signal", "rescaled", "resized", "sparse"]
+_SHOWN_ELEMENTS = 16
+_MAX_PARTS = 10
+_MAX_APART = 4
 
 
 class Form(NamedTuple):
@@ -30,7 +36,8 @@ class InputSpec:
     """`names` are all that users may call it, and the first is the key of its feeds.
 
     The makers are alternatives, of which the first that works is used. For a setting, such as a
-    flag or a rate, each is worth a trial of its own.
+    flag or a rate, each is worth a trial of its own. `sizing` is what the graph does with its open
+    dims, and `domain` the range that the user has stated.
     """
 
     names: tuple[str, ...]
@@ -38,10 +45,18 @@ class InputSpec:
     dims: Dims
     makers: tuple[Maker, ...]
     is_setting: bool = False
+    edge_cases: tuple[EdgeCase, ...] = ()
+    sizing: Sizing = "free"
+    domain: tuple[float, float] | None = None
 
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def label(self) -> str:
+        """For messages: its signature's key, if it has one."""
+        return self.name if self.names[-1] == f"{self.name}:0" else self.names[-1]
 
 
 Forms = tuple[Form, ...]
@@ -80,6 +95,8 @@ def with_feed(spec: InputSpec, feed: Feed) -> InputSpec:
         elif spec.dtype.kind == "string":
             raise UnverifiedError(f"verify.feeds gives a range for {spec.name!r}, a string.")
         makers = (Between(least, greatest, spec.dtype.kind in ("int", "bool")),)
+        cases = inside_range(spec.edge_cases, least, greatest)
+        spec = replace(spec, edge_cases=tuple(cases), domain=(least, greatest))
     elif feed.value is not None:
         try:
             value = cast(np.array(feed.value), spec, "verify.feeds")
@@ -90,6 +107,7 @@ def with_feed(spec: InputSpec, feed: Feed) -> InputSpec:
                 f"verify.feeds gives {spec.name!r} a value that is not an array of its shape."
             ) from None
         dims, makers = value.shape if value.ndim else dims, (Fixed(value),)
+        spec = replace(spec, edge_cases=())
     if makers:
         return replace(spec, dims=dims, makers=makers, is_setting=False)
     return replace(spec, dims=dims)
@@ -110,14 +128,43 @@ def cast(array: Array, spec: InputSpec, origin: str) -> Array:
     raise UnverifiedError(f"{origin} has values for {spec.name!r} that are not {spec.dtype}.")
 
 
-def make_feeds(inputs: Sequence[InputSpec], forms: Forms, style: int, seed: Sequence[int]) -> Feeds:
+def make_feeds(
+    inputs: Sequence[InputSpec],
+    forms: Forms,
+    style: int,
+    seed: Sequence[int],
+    cases: Mapping[str, EdgeCase] | None = None,
+) -> Feeds:
+    """`cases` are by input name."""
     feeds = {}
     for each, form in zip(inputs, forms, strict=True):
         generator = np.random.default_rng([*seed, zlib.crc32(each.name.encode())])
         values = each.makers[form.maker](generator, form.shape, style)
         if values is not None:
             feeds[each.name] = np.array(values).astype(each.dtype.numpy)
+            if cases and each.name in cases:
+                feeds[each.name] = cases[each.name].applied(feeds[each.name], generator)
     return feeds
+
+
+def edge_trials(inputs: Sequence[InputSpec], forms: Forms) -> list[dict[str, EdgeCase]]:
+    """For each trial, the edge cases by input name.
+
+    Inputs meet each kind of edge together, as ids and their mask do, and then each on its own.
+    """
+    kinds: dict[str, dict[str, list[EdgeCase]]] = {}
+    for each, form in zip(inputs, forms, strict=True):
+        for case in () if isinstance(each.makers[form.maker], Default) else each.edge_cases:
+            parts = case.parts(math.prod(form.shape))[:_MAX_PARTS]
+            kinds.setdefault(case.kind, {}).setdefault(each.name, []).extend(parts)
+    together = [
+        (at, {name: cases[at] for name, cases in named.items() if at < len(cases)})
+        for named in kinds.values()
+        for at in range(max(map(len, named.values())))
+    ]
+    trials = [cases for _, cases in sorted(together, key=lambda each: each[0])]
+    shared = (cases for cases in trials if 1 < len(cases) <= _MAX_APART)
+    return [*trials, *({name: case} for cases in shared for name, case in cases.items())]
 
 
 def element_count(forms: Forms) -> int:
@@ -125,13 +172,31 @@ def element_count(forms: Forms) -> int:
 
 
 def described(feeds: Feeds, limit: int = 4) -> str:
-    """Such as `x [2, 3], is_training=False`."""
+    """Such as `x [2, 300], ids=[3, -1], is_training=False`: a large input has only its shape."""
     parts = [f"{name}{_described(value)}" for name, value in feeds.items()]
     return ", ".join(parts[:limit] + ["..."] * (len(parts) > limit))
 
 
 def _described(value: Array) -> str:
-    if value.ndim or value.dtype == object:
+    is_long = value.dtype == object and any(len(each) > 24 for each in value.flat)
+    if is_long or not 0 < value.size <= _SHOWN_ELEMENTS:
         return f" {list(value.shape)}"
-    item = value.item()
-    return f"={item:.3g}" if isinstance(item, float) else f"={item}"
+    return f"={_spelt(value.tolist())}"
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_spelt, value))}]"
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="replace"))
+    return f"{value:.6g}" if isinstance(value, float | complex) else str(value)
+
+
+def domain_note(inputs: Sequence[InputSpec]) -> list[str]:
+    """A sentence for the verdict, if the user has limited any input."""
+    limits = [
+        f"{each.label!r} from {_spelt(each.domain[0])} to {_spelt(each.domain[1])}"
+        for each in inputs
+        if each.domain
+    ]
+    return [f"It holds for {' and '.join(limits)}."] if limits else []

@@ -1,28 +1,34 @@
 """Chooses how to make a tensor from what the graph goes on to do with it."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, permutations
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from graphwright.analysis.arity import positions
-from graphwright.analysis.dataflow import ARITHMETIC_OPS, FlatEdge, FlatGraph, NodePath
+from graphwright.analysis.dataflow import FlatEdge, FlatGraph, NodePath
 from graphwright.analysis.ops import (
-    COMPARING_OPS,
-    GATHER_OPS,
-    PASSING_OPS,
-    RESHAPING_OPS,
     is_random,
     with_functions,
+)
+from graphwright.data.edge_cases import (
+    EdgeCase,
+    float_cases,
+    integer_cases,
+    mask_cases,
+    string_cases,
 )
 from graphwright.data.makers import (
     Base64,
     Between,
+    Booleans,
+    Default,
     Feature,
     Fixed,
     Floats,
@@ -30,6 +36,7 @@ from graphwright.data.makers import (
     Indices,
     Integers,
     Maker,
+    Mask,
     Numbers,
     Raw,
     SerialisedExample,
@@ -38,29 +45,22 @@ from graphwright.data.makers import (
     Wav,
     Words,
 )
+from graphwright.data.reach import Reach, Reaches
+from graphwright.data.spec import InputSpec, Sizing
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.blob import Blob
 from graphwright.graph.calls import reachable_functions
 from graphwright.graph.dtypes import STRING, Array, DType, dtype_of
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition
-from graphwright.graph.variables import VARIABLE_OPS
+from graphwright.graph.traits import Trait
 
-_MOVING_OPS = (
-    RESHAPING_OPS
-    | PASSING_OPS
-    | {"Cast", "StridedSlice", "Slice", "Transpose", "Unpack", "Tile", "Pad", "Unique"}
-)
-_JOINING_OPS = frozenset({"Pack", "ConcatV2", "Merge", "Split", "IdentityN"})
-_MASK_OPS = COMPARING_OPS | {"Floor"}
-_IMAGE_OPS = frozenset({"DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeImage", "DecodeBmp"})
+_MASK_OPS = Trait.COMPARE | {"Floor"}
 _IMAGE_SIZES = (64, 224, 28, 32, 96, 128, 256, 299)
+_MASK_NAME = re.compile(r"(?<![a-zA-Z])masks?(?![a-z])|Masks?(?![a-z])")
+_MASKED_SCORE = 1000
 _MAX_WORDS = 2000
 _MAX_FAVOURED = 1000
-PARSING_OPS = frozenset(
-    {"ParseExample", "ParseExampleV2", "ParseSingleExample"}
-    | {"ParseSequenceExample", "ParseSequenceExampleV2", "ParseSingleSequenceExample"}
-)
 _VARIABLE_COUNT = 2
 _SIDE = 4
 _USUAL_RANK = 2
@@ -83,11 +83,57 @@ class InputUses:
         assets: Iterable[Blob] = (),
     ) -> None:
         self.flat, self.other, self.held, self.assets = flat, other, list(held), list(assets)
+        self.reaches = Reaches(flat)
         self.nodes = [node for _, node in with_functions(flat.graph, nodes)]
 
     @cached_property
     def _ops(self) -> set[str]:
         return {node.op for _, node in with_functions(self.flat.graph, self.flat.nodes.values())}
+
+    def spec(
+        self, names: tuple[str, ...], value: FlatEdge, dtype: DType, dims: Dims, has_default: bool
+    ) -> InputSpec:
+        reach, is_sparse = self.reaches.of(value), False
+        is_single = dims is None or all(size == 1 for size in dims)
+        is_flag = dtype.kind == "bool" and is_single
+        makers: list[Maker] = [] if dtype.kind == "bool" else self.makers(value, dtype)
+        keep = None if is_single and dims is not None else _mask_value(names, reach, makers)
+        cases, is_setting = list[EdgeCase](), False
+        if keep is not None and not is_flag and dtype.kind != "string":
+            makers, cases = [Mask(keep), *makers], mask_cases(reach, keep)
+        elif dtype.kind == "bool":
+            makers, is_setting = [Booleans(False), Booleans(True)], True
+            cases = [] if is_flag else mask_cases(reach, 1)
+        elif dtype.kind == "float" and is_single and self._is_rate(value):
+            makers = [Fixed(np.ones(())), Fixed(np.zeros(())), Between(0.3, 0.7, False)]
+            is_setting = True
+        elif dtype.kind == "int" and (part := _sparse_part(self.flat, value, dims)):
+            dims, makers, is_sparse = part.dims, [*part.makers, *makers], True
+        else:
+            cases = self._edge_cases(reach, dtype, makers[0])
+        if has_default and (is_setting or not is_single):
+            makers = [*makers[: 3 if is_setting else 2], Default()]
+        elif has_default:
+            makers = [Default(), *makers[:2]]
+        return InputSpec(
+            names,
+            dtype,
+            dims,
+            tuple(makers),
+            is_setting or has_default,
+            tuple(cases),
+            "sparse" if is_sparse else _sizing(reach),
+        )
+
+    def _edge_cases(self, reach: Reach, dtype: DType, maker: Maker) -> list[EdgeCase]:
+        limit = maker.limit if isinstance(maker, Indices) else None
+        if dtype.kind == "int" and dtype.numpy.kind in "iu":
+            return integer_cases(
+                reach, dtype, limit, self._keys if reach.near & Trait.LOOKUP else ()
+            )
+        if dtype.kind == "float" and limit is None:
+            return float_cases(reach, dtype)
+        return string_cases(reach, maker.vocabulary) if isinstance(maker, Words) else []
 
     def makers(self, value: FlatEdge, dtype: DType) -> list[Maker]:
         """For numbers and strings, the likeliest first."""
@@ -95,7 +141,7 @@ class InputUses:
             return list(self._strings(value))
         makers: list[Maker] = [*self._indices(value, dtype)]
         if dtype.kind != "int":
-            loops = not self._ops.isdisjoint({"LoopCond", "While", "StatelessWhile"})
+            loops = not self._ops.isdisjoint(Trait.WHILE | {"LoopCond"})
             return [*makers, Floats(dtype, loops)]
         return [
             *makers,
@@ -105,11 +151,11 @@ class InputUses:
             Fixed(np.zeros(())),
         ]
 
-    def is_rate(self, value: FlatEdge) -> bool:
+    def _is_rate(self, value: FlatEdge) -> bool:
         """Whether it may be a dropout's rate or keep probability."""
 
         def passes(node: Node, _: int) -> bool:
-            return node.op in _MOVING_OPS | ARITHMETIC_OPS | {"Merge", "SelectV2", "Select"}
+            return node.op in Trait.MOVE | Trait.SHIFT | Trait.SCALE | Trait.MERGE | Trait.SELECT
 
         if not any(map(is_random, self._ops)):
             return False
@@ -127,14 +173,14 @@ class InputUses:
 
     def _indices(self, value: FlatEdge, dtype: DType) -> Iterator[Indices]:
         def passes(node: Node, position: int) -> bool:
-            return node.op in _JOINING_OPS or (position == 0 and node.op in _MOVING_OPS)
+            return node.op in Trait.JOIN or (position == 0 and node.op in Trait.MOVE)
 
         limits, favoured = [], list[int]()
         for site, position in self.flat.after(value, passes):
             node, inputs = self.flat.nodes[site], self.flat.inputs[site]
             if node.op == "OneHot" and position == 0:
                 limits += _integers(self.flat.origin(inputs[1]))
-            elif node.op in GATHER_OPS and position == 1:
+            elif node.op in Trait.GATHER and position == 1:
                 table = self.flat.origin(inputs[0])
                 axis = _integers(self.flat.origin(inputs[2])) if node.op == "GatherV2" else [0]
                 if axis and -len(shape := shape_of(table)) <= axis[0] < len(shape):
@@ -152,17 +198,17 @@ class InputUses:
         twin = self.other.origin(self.other.inputs[site][0])
         if twin.op != "Const" or twin.same_bytes(table):
             return []
-        ours, theirs = table.get_tensor(), twin.get_tensor()
-        if ours.shape != theirs.shape or not ours.size or ours.same_value(theirs):
+        before, after = table.get_tensor(), twin.get_tensor()
+        if before.shape != after.shape or not before.size or before.same_value(after):
             return []
-        unequal = (ours.array() != theirs.array()).reshape(ours.shape[0], -1).any(axis=1)
+        unequal = (before.array() != after.array()).reshape(before.shape[0], -1).any(axis=1)
         return list(map(int, np.flatnonzero(unequal)[:_MAX_FAVOURED]))
 
     def _strings(self, value: FlatEdge) -> Iterator[Strings]:
         def passes(node: Node, _: int) -> bool:
             outputs = self.flat.graph.main.outputs(node) or ()
             carries = any(each.dtype.kind in ("string", "opaque") for each in outputs)
-            return node.op not in PARSING_OPS and (
+            return node.op not in Trait.PARSE_EXAMPLE and (
                 carries
                 or node.op.startswith("TensorArray")
                 or (node.op in ("Enter", "Switch", "Merge", "Identity"))
@@ -171,7 +217,7 @@ class InputUses:
         sites = list(dict.fromkeys(site for site, _ in self.flat.after(value, passes)))
         nodes = [each for site in sites for each in self._with_callees(self.flat.nodes[site])]
         for site in sites:
-            if self.flat.nodes[site].op in PARSING_OPS:
+            if self.flat.nodes[site].op in Trait.PARSE_EXAMPLE:
                 yield from self._examples(site)
         decoded = [maker for node in nodes for maker in self._decoded_by(node, sites)]
         if any(node.op == "DecodeBase64" for node in nodes):
@@ -184,7 +230,7 @@ class InputUses:
         if node.op == "DecodeWav":
             samples = node.get_int("desired_samples")
             yield Wav(samples if 0 < samples < 1 << 22 else 16000)
-        elif node.op in _IMAGE_OPS:
+        elif node.op in Trait.DECODE_IMAGE:
             channels = node.get_int("channels") or 3
             for dims in self._later_shapes(node, sites):
                 if len(sides := [size for size in dims if size > 4]) == 2:
@@ -250,6 +296,43 @@ class InputUses:
             words += [line.partition(b"\t")[0] for line in lines]
         return tuple(dict.fromkeys(filter(None, words)))
 
+    @cached_property
+    def _keys(self) -> list[int]:
+        """The integers that fill the model's tables, in order. Their values are among them."""
+        found = {int(word) for word in self._vocabulary if re.fullmatch(rb"-?\d{1,18}", word)}
+        used = set(map(id, self.flat.nodes.values()))
+        stored = (
+            next(node.get_tensor().blocks(), np.empty(0))
+            for node in self.nodes
+            if node.op == "Const" and id(node) not in used and node.get_type("dtype").kind == "int"
+        )
+        for array in chain(stored, (each for each in self.held if each.dtype.kind in "iu")):
+            found.update(array.ravel()[:_MAX_WORDS].tolist())
+        return sorted(found)
+
+
+def _mask_value(names: Iterable[str], reach: Reach, makers: list[Maker]) -> int | None:
+    """For a mask, the value that is not padding.
+
+    Attention makes a mask into 0 and a large negative number. Other masks are told by their name,
+    since a weight or a count is multiplied in just as they are.
+    """
+    for view in (use.view for use in reach.uses if use.view.is_known):
+        for keep, (kept, padded) in enumerate(permutations((view.shift, view.scale + view.shift))):
+            if kept == 0 and padded <= -_MASKED_SCORE and "Softmax" in reach.far:
+                return keep
+    is_index = any(isinstance(each, Indices) and each.limit > 2 for each in makers)
+    is_named = any(_MASK_NAME.search(name) for name in names)
+    return 1 if is_named and not (is_index or reach.taken_by(Trait.BITWISE)) else None
+
+
+def _sizing(reach: Reach) -> Sizing:
+    if uses := reach.taken_by(Trait.RESIZE, 0):
+        return "rescaled" if uses[0].constant(1) is None else "resized"
+    if reach.near & Trait.SPECTRUM:
+        return "signal"
+    return "windowed" if reach.far & Trait.WINDOW else "free"
+
 
 def _integers(node: Node) -> list[int]:
     tensor = node.get_tensor() if node.op == "Const" else None
@@ -260,7 +343,7 @@ def _integers(node: Node) -> list[int]:
 def shape_of(node: Node) -> tuple[int, ...]:
     if node.op == "Const":
         return node.get_tensor().shape
-    return (node.get_shape("shape") or ()) if node.op in VARIABLE_OPS else ()
+    return (node.get_shape("shape") or ()) if node.op in Trait.VARIABLE else ()
 
 
 class Parsed(NamedTuple):
@@ -321,7 +404,7 @@ class _Diagonal:
         return np.broadcast_to(np.arange(shape[0])[:, np.newaxis], shape)
 
 
-def sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> SparsePart | None:
+def _sparse_part(flat: FlatGraph, value: FlatEdge, dims: Dims) -> SparsePart | None:
     """Told by the name of the argument that a sparse op takes it as."""
     rank = dims[-1] if dims and dims[-1] > 0 else _USUAL_RANK
     for site, position in flat.after(value, lambda node, _: node.op == "Identity"):

@@ -8,9 +8,9 @@ import numpy as np
 from graphwright.analysis.dataflow import FlatEdge
 from graphwright.analysis.ops import with_functions
 from graphwright.analysis.shapes import most_exact, recorded_shape
-from graphwright.data.makers import Between, Booleans, Default, Fixed, Maker
+from graphwright.data.makers import Fixed
 from graphwright.data.spec import InputSpec, with_feed
-from graphwright.data.uses import InputUses, sparse_part
+from graphwright.data.uses import InputUses
 from graphwright.errors import UnverifiedError, listed
 from graphwright.graph.attrs import Dims
 from graphwright.graph.interface import Intent, assets
@@ -32,6 +32,7 @@ class Pair:
     """`doubt` is why even agreement on every input would not verify the output.
 
     `inner` names what enters and leaves any stand-ins. No samples are fed to the `unsampled`.
+    `witnesses` are values in the source that show whether a generated input proves anything.
     """
 
     source: Draft
@@ -42,6 +43,7 @@ class Pair:
     inner: frozenset[str] = frozenset()
     unsampled: frozenset[str] = frozenset()
     has_stand_ins: bool = False
+    witnesses: dict[str, FlatEdge] = field(default_factory=dict)
 
     @property
     def outputs(self) -> list[str]:
@@ -87,6 +89,7 @@ def make_pair(
         ours.held.values(),
         filter(None, files),
     )
+    pair.witnesses = uses.reaches.witnesses()
     for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
         edge = Edge.parse(name)
         spec = _input(pair, uses, links.get(edge, Link(name, edge, edge)), edge in zeroed)
@@ -165,27 +168,10 @@ def _input(pair: Pair, uses: InputUses, link: Link, is_zeroed: bool) -> InputSpe
     dims = most_exact(_recorded(ours.original.graph, link.source), link.dims)
     if ours.original.graph.main[link.source.node].op not in PLACEHOLDER_OPS:
         dims = most_exact(dims, _recorded(pair.output.original.graph, link.output))
-    is_single = dims is None or all(size == 1 for size in dims)
-    makers: list[Maker]
+    names = tuple(dict.fromkeys((name, f"{link.source.node}:{link.source.port}", link.label)))
     if is_zeroed:
-        makers, is_setting = [Fixed(np.zeros(()))], False
-    elif dtype.kind == "bool":
-        makers, is_setting = [Booleans(False), Booleans(True)], True
-    else:
-        makers, is_setting = uses.makers(value, dtype), False
-        if dtype.kind == "float" and is_single and uses.is_rate(value):
-            makers = [Fixed(np.ones(())), Fixed(np.zeros(())), Between(0.3, 0.7, False)]
-            is_setting = True
-        elif dtype.kind == "int" and (part := sparse_part(ours.flat, value, dims)):
-            dims, makers = part.dims, [*part.makers, *makers]
-    if node.op == _WITH_DEFAULT:
-        if is_setting or not is_single:
-            makers = [*makers[: 3 if is_setting else 2], Default()]
-        else:
-            makers = [Default(), *makers[:2]]
-        is_setting = True
-    names = (name, f"{link.source.node}:{link.source.port}", link.label)
-    return InputSpec(tuple(dict.fromkeys(names)), dtype, dims, tuple(makers), is_setting)
+        return InputSpec(names, dtype, dims, (Fixed(np.zeros(())),))
+    return uses.spec(names, value, dtype, dims, has_default=node.op == _WITH_DEFAULT)
 
 
 def _recorded(graph: Graph, edge: Edge) -> Dims:

@@ -3,17 +3,28 @@
 import re
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, count, product
 
 import numpy as np
 
 from graphwright.data import shapes
+from graphwright.data.edge_cases import SMOOTH, EdgeCase
 from graphwright.data.makers import FIRST_WIDE_STYLE, STYLES, Fixed
+from graphwright.data.reach import is_witness, proves_nothing
 from graphwright.data.samples import Batch
-from graphwright.data.spec import Form, Forms, InputSpec, described, make_feeds
+from graphwright.data.spec import (
+    Form,
+    Forms,
+    InputSpec,
+    described,
+    domain_note,
+    edge_trials,
+    make_feeds,
+)
 from graphwright.errors import UnverifiedError
-from graphwright.graph.dtypes import is_float
+from graphwright.graph.dtypes import Array, is_float
 from graphwright.runners.runner import RunError
 from graphwright.runners.session import Imported, Program
 from graphwright.runtime.program import Feeds, Results
@@ -22,6 +33,8 @@ from graphwright.verify.compare import Tolerances, says_nothing
 _MAX_ATTEMPTS = 500
 _SETTINGS = 15
 _MAX_CALMING_SETTINGS = 35
+_MAX_EDGE_TRIALS = 48
+_FIRST_EDGE_SEED = 1000
 _RANDOM_REPEATS = 3
 _QUICK_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS = 2
@@ -36,7 +49,10 @@ class NoInputRunsError(RunError):
 class Trial:
     """`unsteady` are the labels that changed on a repeat, here or with the same flags and rates.
 
-    `rows` are those of the samples file that it was fed.
+    `rows` are those of the samples file that it was fed. One that `is_wide` has values far from
+    ordinary ones, and `edge` says which edge case it is. The inputs in `exact` lie on a boundary
+    on purpose, so rounding is no excuse there. One that `is_void` rests on a tie or a NaN that
+    runtimes are free to treat as they like.
     """
 
     steps: list[Feeds]
@@ -45,6 +61,10 @@ class Trial:
     seconds: float
     rows: Sequence[int] = ()
     is_wide: bool = False
+    edge: str | None = None
+    exact: frozenset[str] = frozenset()
+    is_void: bool = False
+    input_labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_sample(self) -> bool:
@@ -88,8 +108,8 @@ def record(
 ) -> Record:
     """Raises NoInputRunsError or UnverifiedError if no trial runs.
 
-    Trials stop being added once `seconds` have passed. A cautious record tries no large values and
-    no second shape.
+    Trials stop being added once `seconds` have passed. A cautious record tries no large values, no
+    second shape and no edge case.
     """
     try:
         runner = Imported(program)
@@ -113,6 +133,7 @@ class _Recorder:
         self, inputs: list[InputSpec], samples: Sequence[Batch], extra_trials: int
     ) -> Record:
         forms, trials = shapes.first_forms(inputs), self.found.trials
+        self.found.notes += domain_note(inputs)
         for batch in samples:
             sample = batch.feeds
             if trials and self._is_late():
@@ -141,7 +162,12 @@ class _Recorder:
         by_setting = {_setting(inputs, forms): [trial]}
         # Other values may send a loop round for ever, which should cost only that trial.
         self.runner.give_up_after(_LEAST_PATIENCE_SECONDS + _PATIENCE * trial.seconds)
-        for guess, other in self._variations(inputs, forms, extra_trials) if inputs else ():
+        others = self._variations(inputs, forms, extra_trials)
+        if self.is_cautious:
+            self.found.notes.append("Only ordinary inputs were tried, as others crash the source.")
+        else:
+            others = chain(others, self._edges(inputs, forms, trial))
+        for guess, other in others if inputs else ():
             trials.append(other)
             by_setting.setdefault(_setting(inputs, guess), []).append(other)
         # Randomness can hide by chance in one trial.
@@ -155,14 +181,25 @@ class _Recorder:
         self.found.was_cut_short |= time.monotonic() > self.deadline
         return self.found.was_cut_short
 
-    def _run(self, inputs: list[InputSpec], forms: Forms, style: int = 0, seed: int = 0) -> Trial:
+    def _run(
+        self,
+        inputs: list[InputSpec],
+        forms: Forms,
+        style: int = 0,
+        seed: int = 0,
+        cases: Mapping[str, EdgeCase] | None = None,
+    ) -> Trial:
         program = self.runner.program
-        steps = [make_feeds(inputs, forms, style, (seed, step)) for step in range(program.steps)]
+        steps = [
+            make_feeds(inputs, forms, style, (seed, step), cases) for step in range(program.steps)
+        ]
         started = time.monotonic()
         first = self.runner.run(steps)
-        trial = Trial(
-            steps, first, set(), time.monotonic() - started, is_wide=style >= FIRST_WIDE_STYLE
-        )
+        trial = Trial(steps, first, set(), time.monotonic() - started)
+        trial.input_labels = {each.name: each.label for each in inputs}
+        trial.is_wide = style >= FIRST_WIDE_STYLE or bool(cases)
+        witnesses = [(key[0], first.pop(key)) for key in list(first) if is_witness(key[0])]
+        trial.is_void = proves_nothing(witnesses)
         repeats = int(not self.found.trials or program.writes_state or program.is_random)
         if program.is_random and trial.seconds < _QUICK_SECONDS:
             repeats = _RANDOM_REPEATS
@@ -173,11 +210,7 @@ class _Recorder:
             trial.distrust(unsteady)
         if style >= FIRST_WIDE_STYLE:
             # Where the source overflows, a sound rewrite may overflow elsewhere.
-            trial.results = {
-                key: value
-                for key, value in trial.results.items()
-                if not is_float(value) or np.isfinite(value).all()
-            }
+            trial.results = {key: each for key, each in trial.results.items() if _is_finite(each)}
         return trial
 
     def _search(self, inputs: list[InputSpec], start: Forms) -> tuple[Forms, Trial]:
@@ -221,12 +254,24 @@ class _Recorder:
         return (guess, other) if other and is_better else (forms, trial)
 
     def _attempt(
-        self, inputs: list[InputSpec], forms: Forms, style: int = 0, seed: int = 0
+        self,
+        inputs: list[InputSpec],
+        forms: Forms,
+        style: int = 0,
+        seed: int = 0,
+        cases: Mapping[str, EdgeCase] | None = None,
     ) -> Trial | None:
+        """A bold trial that is void is kept only if it has an output that none before it had."""
         try:
-            return self._run(inputs, forms, style, seed)
+            trial = self._run(inputs, forms, style, seed, cases)
         except RunError:
             return None
+        if trial.is_void and trial.is_wide:
+            weak = set(self.outputs).intersection(
+                *(t.weak(self.outputs) for t in self.found.trials)
+            )
+            return trial if weak.difference(trial.weak(self.outputs)) else None
+        return trial
 
     def _variations(
         self, inputs: list[InputSpec], forms: Forms, extra: int
@@ -247,6 +292,54 @@ class _Recorder:
                     yield guess, trial
                     break
 
+    def _edges(
+        self, inputs: list[InputSpec], forms: Forms, usual: Trial
+    ) -> Iterator[tuple[Forms, Trial]]:
+        """Other sizes, and then edge cases. One that the source refuses is outside its domain."""
+        roomy, seeds = forms, count(_FIRST_EDGE_SEED)
+        smooth = {each.name: SMOOTH for each in inputs if each.sizing in ("resized", "rescaled")}
+        tried = {_shapes(trial.steps[0]) for trial in self.found.trials}
+        for at, guesses in enumerate(shapes.edge_shapes(inputs, forms)):
+            for guess, style in product(dict.fromkeys(guesses), (1, 0)):
+                named = zip(inputs, guess, strict=True)
+                sizes = tuple(form.shape for each, form in named if each.name in usual.steps[0])
+                if sizes in tried or self._is_late():
+                    break
+                trial = self._attempt(inputs, guess, style, next(seeds), smooth)
+                if trial and not (trial.is_void and not usual.is_void):
+                    tried.add(sizes)
+                    # An input so small that nothing is left of it is not one that the model takes.
+                    if set(trial.weak(self.outputs)) <= set(usual.weak(self.outputs)):
+                        roomy = guess if at == 0 and shapes.is_cramped(forms) else roomy
+                        yield guess, _defined(trial, usual)
+                    break
+        for cases in edge_trials(inputs, roomy)[:_MAX_EDGE_TRIALS]:
+            if self._is_late():
+                return
+            if trial := self._attempt(inputs, roomy, 0, next(seeds), cases):
+                trial.edge = next(iter(cases.values())).kind
+                trial.exact = frozenset(name for name, each in cases.items() if each.is_exact)
+                yield roomy, _defined(trial, usual)
+
+
+def _shapes(feeds: Feeds) -> tuple[tuple[int, ...], ...]:
+    return tuple(value.shape for value in feeds.values())
+
+
+def _is_finite(value: Array) -> bool:
+    return not is_float(value) or bool(np.isfinite(value).all())
+
+
+def _defined(trial: Trial, usual: Trial) -> Trial:
+    """Less each result that the source has no answer for. Some always hold an infinity."""
+    results = {
+        key: value
+        for key, value in trial.results.items()
+        if _is_finite(value)
+        or not (_is_finite(usual.results.get(key, np.zeros(()))) or np.isnan(value).any())
+    }
+    return replace(trial, results=results)
+
 
 def _next_guess(leads: dict[int, deque[Iterator[Forms]]]) -> Forms | None:
     for position in sorted(leads, reverse=True):
@@ -263,6 +356,7 @@ def _setting(inputs: list[InputSpec], forms: Forms) -> tuple[int, ...]:
 
 
 def _unsteady(first: Results, again: Results) -> set[str]:
+    again = {key: value for key, value in again.items() if not is_witness(key[0])}
     return {key[0] for key in first.keys() ^ again.keys()} | {
         key[0]
         for key in first.keys() & again.keys()
@@ -283,7 +377,9 @@ def trial_name(trial: Trial, row: int | None = None) -> str:
         return _on_rows(trial.rows if row is None else trial.rows[row : row + 1] or trial.rows)
     if not trial.steps[0]:
         return "with no input fed"
-    return f"on the inputs {described(trial.steps[0])}"
+    edge = f" (with {trial.edge})" if trial.edge else ""
+    feeds = {trial.input_labels.get(name, name): each for name, each in trial.steps[0].items()}
+    return f"on the inputs {described(feeds)}{edge}"
 
 
 def _on_rows(rows: Sequence[int]) -> str:

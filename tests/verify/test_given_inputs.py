@@ -64,7 +64,12 @@ def test_options_that_make_no_sense_are_refused(options):
         VerifyOptions(**options)
 
 
-CLIPPED = graph(placeholder("x", [1, 2]), const("top", 1e6), node("y", "Minimum", "x", "top"))
+CLIPPED = graph(
+    placeholder("x", [1, 2]),
+    const("top", 1e12),
+    node("area", "Square", "x"),
+    node("y", "Minimum", "area", "top"),
+)
 
 
 def saved(tmp_path, **arrays):
@@ -83,7 +88,7 @@ def saved(tmp_path, **arrays):
     ids=["one batch", "no batch axis", "rows", "stacked batches"],
 )
 def test_samples_reach_what_made_inputs_do_not(tmp_path, values, count):
-    samples, output = saved(tmp_path, x=values), edited(CLIPPED, const("top", 5e5))
+    samples, output = saved(tmp_path, x=values), edited(CLIPPED, const("top", 5e11))
     assert verdict(CLIPPED, output).kind == "equivalent"
     assert (
         f"on row {count - 1} of the samples" in verdict(CLIPPED, output, samples=samples).rejection
