@@ -146,7 +146,11 @@ class Baseline:
         seconds, started = self.limits.timeout_seconds / 3, time.monotonic()
         first = list(islice(dataset.batches(), 1))
         arguments = self.pair.outputs, self.pair.inputs, first, seconds, extra_trials
-        call = partial(self.limits.call, self.program.size, record, self.program, *arguments)
+        program = self.program
+        if self.pair.witnesses:
+            watched = assemble(self.pair.source, {**self.probes, **self.pair.witnesses})
+            program = replace(watched, start=program.start)
+        call = partial(self.limits.call, program.size, record, program, *arguments)
         try:
             return call(False)
         except ChildLostError:
@@ -296,7 +300,8 @@ class Baseline:
                 _nudged(each, generator) for each in (self._weighed.held, self.program.start)
             )
             steps = (
-                [_nudged(step, generator) for step in trial.steps] for _, trial in self._at(wanted)
+                [_nudged(step, generator, trial.exact) for step in trial.steps]
+                for _, trial in self._at(wanted)
             )
             nudged = measure(replace(self._weighed, held=held, start=start), steps, self.limits)
             explained = {
@@ -383,8 +388,10 @@ class Baseline:
         yield from self._record.notes
 
 
-def _nudged(values: Feeds, generator: np.random.Generator) -> Feeds:
-    return {name: _nudge(value, generator) for name, value in values.items()}
+def _nudged(values: Feeds, generator: np.random.Generator, kept: Collection[str] = ()) -> Feeds:
+    return {
+        name: each if name in kept else _nudge(each, generator) for name, each in values.items()
+    }
 
 
 def _nudge(value: Array, generator: np.random.Generator) -> Array:
