@@ -4,21 +4,20 @@ The merged file appears all at once and names the files that it replaces, so rea
 from that moment. They are deleted afterwards, by this compaction or by the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from graphwright.audit import keys
 from graphwright.audit.listing import Partition, list_table, retrying
 from graphwright.audit.log import AuditLog
 from graphwright.audit.parquet import (
-    GROUP_ROWS,
     arrow_schema,
-    conform,
     decode_in_batches,
     write_merged,
 )
@@ -28,9 +27,19 @@ from graphwright.errors import StorageError
 from graphwright.storage.scratch import scratch_folder, sweep_scratch
 from graphwright.storage.store import ABSENT, ConflictError, Store
 
-_ORDER = "model, repository, finished_at, result_id"
-# DuckDB spills the rest of a sort to disk.
-_SORT_MEMORY = "256MiB"
+_ORDER = ["model", "repository", "finished_at", "result_id"]
+_PART_BYTES = 48 << 20
+
+# A day need not fit in memory, so its results are sorted first, and cut into parts that do.
+# Sorting whole rows in DuckDB takes twice the time and memory, and fails on very wide ones.
+_PARTS = f"""
+    SELECT list(result_id ORDER BY {", ".join(_ORDER)}), list_distinct(flatten(list(batches)))
+    FROM (
+        SELECT {", ".join(_ORDER)}, list(batch) AS batches,
+            sum(sum(size)) OVER (ORDER BY {", ".join(_ORDER)}) // $part_bytes AS part
+        FROM places GROUP BY {", ".join(_ORDER)}
+    ) GROUP BY part ORDER BY part
+"""
 
 
 @dataclass(frozen=True)
@@ -83,14 +92,37 @@ def _merge(store: Store, table: str, day: Partition) -> None:
 
 
 def _sorted_rows(store: Store, table: str, day: Partition, scratch: Path) -> Iterator[pa.Table]:
-    # DuckDB would not check the pages' checksums, or name the file at fault, so Arrow reads them.
-    unsorted = scratch / "unsorted.arrows"
+    unsorted, places = str(scratch / "unsorted.arrow"), list[pa.Table]()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(str(unsorted), arrow_schema(table), options=options) as writer:
-        for rows in decode_in_batches(store, table, day.live, losslessly=True):
-            writer.write_table(rows)
-    order = f"{_ORDER}, seq" if table == "changes" else _ORDER
-    with open_database(scratch, memory_limit=_SORT_MEMORY, threads=1) as database:
-        rows = database.from_arrow(pa.ipc.open_stream(str(unsorted))).order(order)
-        for batch in rows.to_arrow_reader(GROUP_ROWS):
-            yield conform(table, pa.table(batch))
+    with pa.ipc.new_file(unsorted, arrow_schema(table), options=options) as writer:
+        tables = decode_in_batches(store, table, day.live, losslessly=True)
+        for number, batch in enumerate(batch for each in tables for batch in each.to_batches()):
+            writer.write_batch(batch)
+            found = (
+                pa.table(batch).group_by(_ORDER, use_threads=False).aggregate([([], "count_all")])
+            )
+            sizes = pc.multiply(found["count_all"], batch.nbytes // len(batch))
+            places.append(
+                found.append_column("size", sizes).append_column("batch", [[number] * len(found)])
+            )
+    if not places:
+        return
+    with open_database(scratch) as database:
+        database.register("places", pa.concat_tables(places))
+        parts = database.execute(_PARTS, {"part_bytes": _PART_BYTES}).fetchall()
+    with pa.OSFile(unsorted) as file:
+        batches = pa.ipc.open_file(file)
+        for ids, numbers in parts:
+            yield _in_order(pa.array(ids), map(batches.get_batch, numbers))
+
+
+def _in_order(ids: pa.Array, batches: Iterable[pa.RecordBatch]) -> pa.Table:
+    """The rows of these results, in this order and then by `seq`."""
+    pieces = []
+    for batch in batches:
+        is_wanted = pc.is_in(batch["result_id"], ids)
+        pieces.append(batch.filter(is_wanted) if is_wanted.false_count else batch)
+    rows = pa.Table.from_batches(pieces)
+    order = {"rank": pc.index_in(rows["result_id"], ids)}
+    order |= {"seq": rows["seq"]} if "seq" in rows.column_names else {}
+    return rows.take(pc.sort_indices(pa.table(order), [(name, "ascending") for name in order]))

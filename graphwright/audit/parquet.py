@@ -27,7 +27,7 @@ from graphwright.storage.store import Entry, Store, in_parallel
 
 # A row group is the least that a question can read, so it is kept small.
 GROUP_ROWS = 16_384
-_BATCH_ROWS = 4_096
+_BATCH_ROWS = 2_048
 _FILES_AT_ONCE = 64
 _SMALL_BYTES = 1 << 20
 
@@ -187,7 +187,7 @@ def decode_in_batches(
         contents = in_parallel(store.read, [entry.key for entry in some])
         for entry, content in zip(some, contents, strict=True):
             for piece in pieces(entry, pa.BufferReader(content)):
-                if sum(map(len, held)) >= _BATCH_ROWS:
+                if held and sum(map(len, held)) + len(piece) > _BATCH_ROWS:
                     yield pa.concat_tables(held).combine_chunks()
                     held = []
                 held.append(piece)

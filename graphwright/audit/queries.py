@@ -103,14 +103,13 @@ class Snapshot:
         return list(self.table(sql, parameters).to_pylist())
 
 
-def open_database(scratch: Path, **settings: Any) -> duckdb.DuckDBPyConnection:
+def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,
             # By default a large sort spills into the working directory.
             "temp_directory": str(scratch / "spill"),
-            **settings,
         }
     )
     return database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

@@ -70,6 +70,7 @@ def test_each_day_ends_as_one_file_with_the_same_rows(any_log):
 
 def test_rows_are_sorted_however_they_are_batched(log, monkeypatch):
     monkeypatch.setattr("graphwright.audit.parquet._BATCH_ROWS", 5)
+    monkeypatch.setattr("graphwright.audit.compact._PART_BYTES", 4000)
     monkeypatch.setattr("graphwright.audit.parquet._FILES_AT_ONCE", 3)
     shuffle, expected = random.Random(7), []
     for number in shuffle.sample(range(24), 24):
