@@ -11,6 +11,7 @@ from graphwright.graph.dtypes import DType
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
+from graphwright.graph.walks import reach
 
 # The calls that lead to a node, outermost first, and then its own name.
 NodePath = tuple[str, ...]
@@ -149,14 +150,7 @@ class FlatGraph:
         self, starts: Iterable[FlatEdge], passes: Callable[[FlatEdge], bool]
     ) -> list[FlatEdge]:
         """These values and those behind them, nearest first, going on through those that pass."""
-        reached = list(dict.fromkeys(starts))
-        seen = set(reached)
-        for value in reached:
-            for earlier in self.inputs[value.site] if passes(value) else ():
-                if earlier not in seen:
-                    seen.add(earlier)
-                    reached.append(earlier)
-        return reached
+        return reach(starts, lambda value: self.inputs[value.site] if passes(value) else ())
 
 
 def _is_plain(function: Body) -> bool:

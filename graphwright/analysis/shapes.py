@@ -130,11 +130,9 @@ class _Outlines:
             return unknown._replace(callees=self._callees(body, node))
         if not is_safe(node.op):
             return unknown
-        message = node.message()
-        for field in ("name", "input", "device", "experimental_debug_info"):
+        message = node.plain(()).message()
+        for field in ("name", "experimental_debug_info"):
             message.ClearField(field)
-        for key in [key for key in message.attr if key.startswith("_")]:
-            del message.attr[key]
         # TensorFlow runs what lies behind a shape argument, unless it is marked stateful.
         is_handle = any(
             each.dtype.kind == "opaque" or each.is_ref for each in body.outputs(node) or ()

@@ -12,6 +12,7 @@ from graphwright.graph.calls import Binding, bindings
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
+from graphwright.graph.walks import reach
 
 # Enough for flags, rates, axes and shapes.
 SMALL = 512
@@ -259,15 +260,11 @@ def _size(node: Node, operands: list[Array]) -> int:
 
 def leaves(body: Body, edges: Iterable[Edge]) -> set[str]:
     """The nodes and arguments that would have to be constant for these edges to be."""
-    found: set[str] = set()
-    seen: set[str] = set()
-    pending = [edge.node for edge in edges]
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            node = body.nodes.get(name)
-            if node is not None and (node.op in _EVALUATED or node.op in Trait.MERGE):
-                pending += [edge.node for edge in body.data(node)]
-            else:
-                found.add(name)
-    return found
+
+    def is_evaluated(name: str) -> bool:
+        return name in body and (body[name].op in _EVALUATED or body[name].op in Trait.MERGE)
+
+    def operands(name: str) -> list[str]:
+        return [edge.node for edge in body.data(body[name])] if is_evaluated(name) else []
+
+    return {name for name in reach((e.node for e in edges), operands) if not is_evaluated(name)}

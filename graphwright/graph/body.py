@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from typing import NamedTuple
 
 from graphwright.errors import ModelError
@@ -70,6 +70,10 @@ class Body:
         if self._arguments[0] is not self.header:
             self._arguments = self.header, [arg.name for arg in self.header.signature.input_arg]
         return list(self._arguments[1])
+
+    def header_copy(self) -> Message:
+        """One that may be changed."""
+        return deepcopy(self.header)
 
     def __getitem__(self, name: str) -> Node:
         return self.nodes[name]

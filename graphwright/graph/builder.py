@@ -37,6 +37,11 @@ class Builder:
     origins: Sequence[str] = ()
     device: str = ""
 
+    @classmethod
+    def at(cls, editor: Editor, body: Body, name: str, reason: str) -> "Builder":
+        """For nodes that come from the one of this name, and go ahead of it."""
+        return cls(body, name, editor, reason, before=name, origins=[name])
+
     def __call__(self, op: str, /, *operands: object, **attrs: object) -> Edge:
         """A node that is named for its op."""
         return self._add(op, self._node(op, operands, attrs))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from graphwright.graph.body import Body
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.schema import Message, message_class, op_definition
+from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.traits import Trait
-from graphwright.graph.walks import upstream
+from graphwright.graph.walks import reach, upstream
 
 GRADIENT_TYPE = "_gradient_op_type"
 _MAX_CALL_DEPTH = 200
@@ -41,13 +41,12 @@ def called(body: Body, node: Node) -> list[str]:
 
 def gradient_pairs(graph: Graph) -> list[tuple[str, str]]:
     """Each function that has a gradient function, with that function."""
-    library = message_class("FunctionDefLibrary").FromString(graph.gradients)
-    return [(entry.function_name, entry.gradient_func) for entry in library.gradient]
+    return [(each.function_name, each.gradient_func) for each in graph.gradient_table().gradient]
 
 
 def registered_gradients(graph: Graph) -> dict[str, str]:
     """For each `tf.custom_gradient`, the op type by which nodes name it, and its function."""
-    library = message_class("FunctionDefLibrary").FromString(graph.gradients)
+    library = graph.gradient_table()
     return {entry.registered_op_type: entry.gradient_func for entry in library.registered_gradients}
 
 
@@ -68,14 +67,13 @@ def reachable_functions(
             if custom and (function := custom.get(gradient_type(node) or "")):
                 yield function
 
-    found: dict[str, Body] = {}
-    pending = list(needed_by(graph.main, nodes)) if graph.functions else []
-    for name in pending:
-        if name not in found and name in graph.functions:
-            body = found[name] = graph.functions[name]
-            pending += needed_by(body, body)
-            pending += [gradient_of[name]] if name in gradient_of else []
-    return found
+    def following(name: str) -> list[str]:
+        body = graph.functions.get(name)
+        gradient = [gradient_of[name]] if name in gradient_of else []
+        return [] if body is None else [*needed_by(body, body), *gradient]
+
+    names = reach(needed_by(graph.main, nodes) if graph.functions else (), following)
+    return {name: graph.functions[name] for name in names if name in graph.functions}
 
 
 def callees_first(graph: Graph) -> list[Body]:

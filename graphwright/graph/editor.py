@@ -11,7 +11,7 @@ from graphwright.graph.describe import apply_and_describe
 from graphwright.graph.model import GRADIENTS_PART, Graph, MessageKind, Model
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.patch import Kind, Patch, header_patch
-from graphwright.graph.schema import Message, message_class, serialise
+from graphwright.graph.schema import Message, serialise
 from graphwright.graph.walks import downstream
 from graphwright.graph.wire import LARGE_BYTES
 
@@ -127,7 +127,7 @@ class Editor:
     def _set_results(
         self, body: Body, results: list[Edge], moves: Mapping[Edge, Edge | None], reason: str
     ) -> None:
-        header = message_class("FunctionDef").FromString(serialise(body.header))
+        header = body.header_copy()
         for argument, edge in zip(header.signature.output_arg, results, strict=True):
             header.ret[argument.name] = body.spell(edge)
         awaited = set()  # `tf.saved_model.load` refuses a node that is listed twice.

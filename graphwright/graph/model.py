@@ -102,6 +102,10 @@ class Graph:
     def tags(self) -> list[str]:
         return list(self.part("meta_info_def").meta_info_def.tags)
 
+    def gradient_table(self) -> Message:
+        """A fresh FunctionDefLibrary, less its functions."""
+        return message_class("FunctionDefLibrary").FromString(self.gradients)
+
     def placeholder_shape(self, node: Node) -> Dims:
         dims = node.get_shape("shape")
         # Up to producer 21, a Placeholder with no dims has unknown rank.

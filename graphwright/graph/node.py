@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from graphwright.errors import ModelError
-from graphwright.graph import payload as payloads
 from graphwright.graph.attrs import Dims, dims_of, write_attrs
 from graphwright.graph.blob import Blob, Piece
 from graphwright.graph.dtypes import DType, dtype_of
 from graphwright.graph.schema import Message, message_class, op_definition, serialise
 from graphwright.graph.tensor import Tensor, decode
 from graphwright.graph.traits import Trait
-from graphwright.graph.wire import LARGE_BYTES
+from graphwright.graph.wire import LARGE_BYTES, cut_payload, splice_payload
 
 CONTROL = -1
 _KINDS = {"s": "string", "i": "int", "f": "float", "b": "bool", "func": "function", None: "nothing"}
@@ -68,14 +67,14 @@ class Node:
 
     @classmethod
     def read(cls, span: Blob) -> "Node":
-        raw, payload = payloads.cut(span)
+        raw, payload = cut_payload(span)
         return cls(raw, payload, span if payload else None)
 
     @classmethod
     def of(cls, message: Message, payload: Blob | None = None) -> "Node":
         raw = serialise(message)
         if payload is None and len(raw) >= LARGE_BYTES:
-            return cls(*payloads.cut(Blob.of(raw)))
+            return cls(*cut_payload(Blob.of(raw)))
         return cls(raw, payload)
 
     @classmethod
@@ -114,7 +113,7 @@ class Node:
         """The whole serialised node."""
         if self.payload is None:
             return [self.raw]
-        return [self._span] if self._span else payloads.splice(self.raw, self.payload)
+        return [self._span] if self._span else splice_payload(self.raw, self.payload)
 
     def changed(
         self,
@@ -124,18 +123,30 @@ class Node:
         inputs: Iterable[str] | None = None,
         attrs: Mapping[str, object] | None = None,
         tensor: Tensor | None = None,
+        device: str | None = None,
     ) -> "Node":
         """A copy with these parts set. `tensor` sets the attrs `value` and `dtype`."""
         message = self.message()
         message.name, message.op = name or self.name, op or self.op
         if inputs is not None:
             message.input[:] = inputs
+        if device is not None:
+            message.device = device
         if op and op != self.op:
             message.ClearField("experimental_type")
         write_attrs(message.attr, attrs or {})
         if tensor is not None:
             return self._holding(message, tensor)
         return Node.of(message, None if "value" in (attrs or {}) else self.payload)
+
+    def plain(self, inputs: Iterable[str]) -> "Node":
+        """A copy with no device, and none of the attrs that are hints and start with `_`."""
+        hints = dict.fromkeys(key for key in self.message().attr if key.startswith("_"))
+        return self.changed(inputs=inputs, attrs=hints, device="")
+
+    @property
+    def stored_bytes(self) -> int:
+        return len(self.raw) + (self.payload.size if self.payload else 0)
 
     def same_bytes(self, other: "Node") -> bool:
         return self.raw == other.raw and self.same_payload(other)

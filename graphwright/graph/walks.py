@@ -1,10 +1,24 @@
 """Walks over a body. All are iterative, linear in its size, and give a repeatable order."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from typing import TypeVar
 
 from graphwright.graph.body import Body, producer
 from graphwright.graph.node import Node
 from graphwright.graph.traits import Trait
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+def reach(starts: Iterable[Item], following: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """These, and all that follow from them, each once and nearest first."""
+    found = list(seen := dict.fromkeys(starts))
+    for item in found:
+        for each in following(item):
+            if each not in seen:
+                seen[each] = None
+                found.append(each)
+    return found
 
 
 def upstream(body: Body, names: Iterable[str], stop: Collection[str] = ()) -> dict[str, Node]:
@@ -34,6 +48,15 @@ def downstream(body: Body, names: Iterable[str]) -> dict[str, Node]:
             found[name] = nodes[name]
             pending += body.consumer_names(name)
     return found
+
+
+def flows_into(body: Body, names: Iterable[str], only: Collection[str] | None = None) -> list[Node]:
+    """These nodes and all that their values reach by data edges, perhaps only nodes of some ops."""
+
+    def readers(node: Node) -> list[Node]:
+        return [user for user in body.readers(node.name) if only is None or user.op in only]
+
+    return reach((body[name] for name in names), readers)
 
 
 def topological(body: Body) -> list[Node]:

@@ -14,7 +14,7 @@ from graphwright.graph.describe import differing_fields, value_json
 from graphwright.graph.dtypes import dtype_of
 from graphwright.graph.model import GRAPH_PART, Graph, Model
 from graphwright.graph.node import Node
-from graphwright.graph.schema import Message, message_class, serialise
+from graphwright.graph.schema import Message, serialise
 from graphwright.graph.tensor import MAX_TENSOR_BYTES, Tensor
 from graphwright.rewrites.given_values import shape_text
 
@@ -226,7 +226,7 @@ def _parts(graph: Graph) -> dict[str, Message]:
     parts = {key: graph.part(key) for key in graph.parts if key != GRAPH_PART}
     parts |= {f"signature_def/{key}": each for key, each in graph.signatures.items()}
     if graph.gradients:
-        parts["library.gradient"] = message_class("FunctionDefLibrary").FromString(graph.gradients)
+        parts["library.gradient"] = graph.gradient_table()
     return parts
 
 

@@ -1,18 +1,16 @@
 """Makes a Switch, an If, a Case or a Select whose selector is constant the branch that it takes."""
 
-import numpy as np
-
 from graphwright.analysis.broadcasting import broadcasts_into
 from graphwright.analysis.liveness import Liveness
 from graphwright.analysis.ops import has_dataflow_control
 from graphwright.analysis.values import Values
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import Binding
 from graphwright.graph.dtypes import INT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
-from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.library import Library, can_inline, inline
@@ -48,7 +46,7 @@ def resolve_switches(work: Workspace) -> bool:
         "A control input never runs, which does not stop this node.",
         skip=doomed.keys() | shortcuts.keys(),
     )
-    return take_shortcuts(editor, body, shortcuts, work.protected, values.is_inert, doomed)
+    return take_shortcuts(work, shortcuts, values.is_inert, doomed)
 
 
 def _shortcuts(
@@ -94,11 +92,9 @@ def _narrow_merge(
 ) -> None:
     reason, data = "Some of its inputs never run.", body.data(node)
     if len(live) == 1:  # Its index is an output, so both ports must stay fetchable.
-        index = Node.constant(body.unique_name(f"{node.name}/index"), Tensor.of(live[0], INT32))
-        editor.add(body, index, reason, before=node.name, origins=[node.name])
-        inputs = body.spell_all([data[live[0]], Edge(index.name), *controls])
-        types = {"T": [node.get_type("T"), INT32]}
-        editor.replace(body, Node.build(node.name, "IdentityN", inputs, types), reason)
+        index = Builder.at(editor, body, node.name, reason).constant(live[0], name="index")
+        op, types = Builder(body, editor=editor, reason=reason), [node.get_type("T"), INT32]
+        op.put(node.name, "IdentityN", data[live[0]], index, *controls, T=types)
         return
     _fix_index(editor, body, node.name, live)
     inputs = body.spell_all([*(data[at] for at in live), *controls])
@@ -112,15 +108,10 @@ def _fix_index(editor: Editor, body: Body, merge: str, live: list[int]) -> None:
     if index not in users + body.results():
         return
     reason = f"It is the position of the live input of {merge!r}."
-    positions = Tensor.of(np.array(live[0] if len(live) == 1 else live), INT32)
-    node = Node.constant(body.unique_name(f"{merge}/index"), positions, [f"^{merge}"])
-    editor.add(body, node, reason, origins=[merge])
-    if len(live) > 1:
-        inputs = body.spell_all([Edge(node.name), index])
-        types = {"Tparams": INT32, "Tindices": INT32}
-        node = Node.build(body.unique_name(f"{merge}/index"), "Gather", inputs, types)
-        editor.add(body, node, reason, origins=[merge])
-    editor.rewire(body, {index: Edge(node.name)}, reason, skip=[node.name])
+    op = Builder(body, merge, editor, reason, origins=[merge]).after(index)
+    fixed = op.constant(live[0] if len(live) == 1 else live, name="index")
+    fixed = op.named("index", "Gather", fixed, index) if len(live) > 1 else fixed
+    editor.rewire(body, {index: fixed}, reason, skip=[fixed.node])
 
 
 def resolve_conditionals(library: Library, work: Workspace) -> bool:
@@ -177,4 +168,4 @@ def resolve_selects(work: Workspace) -> bool:
         controls += [] if known.inert else waiting_for(editor, body, condition)
         reason = f"Its condition is always {'true' if truth else 'false'}."
         shortcuts[node.name] = Shortcut(taken, controls, reason)
-    return take_shortcuts(editor, body, shortcuts, work.protected, values.is_inert)
+    return take_shortcuts(work, shortcuts, values.is_inert)

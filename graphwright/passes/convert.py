@@ -1,15 +1,18 @@
 """A recipe's `format`: moves a graph into another container, and refuses to lose its values."""
 
+from collections.abc import Iterable
+
 from graphwright.analysis.ops import writes_variable
 from graphwright.analysis.shapes import recorded_shape
 from graphwright.errors import ModelError
 from graphwright.formats import triton
 from graphwright.graph.attrs import write_shape
 from graphwright.graph.body import producer
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import registered_gradients
 from graphwright.graph.interface import MAIN_OP_COLLECTIONS, assets, init_ops
 from graphwright.graph.model import OUTPUT_ARRAYS, OWN_NAME, Graph, MessageKind, Model
-from graphwright.graph.node import Edge, Node
+from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.ports import DEFAULT_SIGNATURE, INIT_SIGNATURE, entry_points, tensor_names
 from graphwright.graph.schema import Message, message_class
 from graphwright.graph.traits import Trait
@@ -18,7 +21,7 @@ from graphwright.graph.variables import (
     checkpoint_files,
     restored_state,
 )
-from graphwright.graph.walks import upstream
+from graphwright.graph.walks import reach, upstream
 from graphwright.passes.collections import set_main_op
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sweep import drop_custom_gradients
@@ -167,24 +170,23 @@ def _signature(context: Context, needed: dict[str, Node]) -> Message:
 
 def _add_main_op(context: Context) -> None:
     graph, editor = context.graph, context.editor
-    tables = [f"^{node.name}" for node in graph.main if node.op in Trait.FILL_TABLE]
+    tables = [Edge(node.name, CONTROL) for node in graph.main if node.op in Trait.FILL_TABLE]
     if tables and not init_ops(graph):
         reason = "A SavedModel's loader fills the tables by running one op."
-        node = Node.build(graph.main.unique_name("init_all_tables"), "NoOp", tables)
-        editor.add(graph.main, node, reason)
-        set_main_op(editor, node.name, reason)
+        node = Builder(graph.main, "", editor, reason).named("init_all_tables", "NoOp", *tables)
+        set_main_op(editor, node.node, reason)
 
 
 def drop_idle_writes(context: Context) -> None:
     """Stop the main op from writing the variables that neither the outputs nor a table need."""
     editor, graph, main = context.editor, context.graph, context.graph.main
-    groups, members = [], []
-    for name in (pending := init_ops(graph)):
-        if main[name].op != "NoOp":
-            members.append(name)
-        elif name not in groups:
-            groups.append(name)
-            pending += map(producer, main[name].inputs)
+
+    def grouped(name: str) -> Iterable[str]:
+        return map(producer, main[name].inputs) if main[name].op == "NoOp" else ()
+
+    reached = reach(init_ops(graph), grouped)
+    groups = [name for name in reached if main[name].op == "NoOp"]
+    members = [name for name in reached if main[name].op != "NoOp"]
     idle = {name for name in members if writes_variable(main[name].op) and main[name].inputs}
     while True:
         needed = upstream(main, [*context.interface.outputs, *(set(members) - idle)])

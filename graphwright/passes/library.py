@@ -23,14 +23,8 @@ from graphwright.graph.calls import (
 )
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
-from graphwright.graph.schema import Message, message_class, serialise
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological, upstream
-
-
-def header_of(function: Body) -> Message:
-    """A copy that may be changed."""
-    return message_class("FunctionDef").FromString(serialise(function.header))
 
 
 class Library:
@@ -79,7 +73,7 @@ class Library:
         function = calls[0].binding.function
         if self.is_used_only_by(function, calls):
             return function
-        header, number = header_of(function), 1
+        header, number = function.header_copy(), 1
         while f"{function.name}_{number}" in function.functions:
             number += 1
         header.signature.name = f"{function.name}_{number}"

@@ -105,7 +105,7 @@ def _apply(work: Workspace, rule: Rule, reason: str) -> bool:
         else:
             _replace(work, found, term, reason)
             replaced.add(root.name)
-    bypassed = take_shortcuts(work.editor, body, shortcuts, work.protected, facts.values.is_inert)
+    bypassed = take_shortcuts(work, shortcuts, facts.values.is_inert)
     work.remove_unused(leftovers, reason)
     return bypassed or bool(replaced)
 

@@ -18,12 +18,12 @@ from graphwright.graph.interface import saver_nodes
 from graphwright.graph.model import GRADIENTS_PART, Graph
 from graphwright.graph.node import Node
 from graphwright.graph.objects import OBJECT_GRAPH_PART, shared_name
-from graphwright.graph.schema import message_class, op_definition
+from graphwright.graph.schema import op_definition
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import checkpoint_files
 from graphwright.graph.walks import downstream, upstream
 from graphwright.passes.collections import named_nodes, variable_definitions
-from graphwright.passes.library import Library, header_of
+from graphwright.passes.library import Library
 
 _FEWER_ARGUMENTS = "The function no longer uses some of its arguments."
 
@@ -125,7 +125,7 @@ def sweep_library(editor: Editor, spare: Collection[str] = ()) -> None:
     reason = "Nothing calls the function."
     for name in [name for name in graph.functions if name not in used]:
         editor.remove_function(name, reason)
-    library = message_class("FunctionDefLibrary").FromString(graph.gradients)
+    library = graph.gradient_table()
     for entries, field in (
         (library.gradient, "function_name"),
         (library.registered_gradients, "gradient_func"),
@@ -133,7 +133,7 @@ def sweep_library(editor: Editor, spare: Collection[str] = ()) -> None:
         for at in reversed(range(len(entries))):
             if (name := getattr(entries[at], field)) not in used and op_definition(name) is None:
                 del entries[at]
-    if library != message_class("FunctionDefLibrary").FromString(graph.gradients):
+    if library != graph.gradient_table():
         editor.set_part(GRADIENTS_PART, library, reason)
 
 
@@ -155,7 +155,7 @@ def uncalled_functions(graph: Graph) -> set[str]:
 def drop_custom_gradients(editor: Editor, functions: Collection[str], reason: str) -> None:
     """TensorFlow then differentiates the ops that these gradient functions stood for."""
     graph = editor.graph
-    library = message_class("FunctionDefLibrary").FromString(graph.gradients)
+    library = graph.gradient_table()
     entries, types = library.registered_gradients, set()
     for at in reversed(range(len(entries))):
         if entries[at].gradient_func in functions:
@@ -213,7 +213,7 @@ def drop_unused_arguments(library: Library) -> None:
 
 
 def _keep_arguments(library: Library, function: Body, kept: list[int]) -> None:
-    old, header = function.header, header_of(function)
+    old, header = function.header, function.header_copy()
     del header.signature.input_arg[:]
     header.arg_attr.clear()
     header.resource_arg_unique_id.clear()

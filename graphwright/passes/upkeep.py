@@ -1,13 +1,27 @@
-"""After a rewrite, keeps true whatever describes the graph from outside its edges."""
+"""After a rewrite, keeps true whatever describes the graph from outside its edges.
 
+Files that go along with the model are made afresh from the source's, however many rewrites ran.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from graphwright.errors import ModelError
+from graphwright.formats import mlflow, triton
+from graphwright.formats.interface_change import SIDES, Fate, Fates, InterfaceChange, Side
+from graphwright.formats.warmup import WARMUP_FILE, updated_warmup
 from graphwright.formats.write import model_pieces
-from graphwright.graph.body import Body
+from graphwright.graph.attrs import dims_of
+from graphwright.graph.body import Body, producer
 from graphwright.graph.editor import Editor
-from graphwright.graph.model import Model
-from graphwright.graph.schema import op_definition
+from graphwright.graph.model import Graph, Model
+from graphwright.graph.node import Edge
+from graphwright.graph.ports import DEFAULT_SIGNATURE, entry_points
+from graphwright.graph.schema import Message, op_definition
+from graphwright.graph.traits import Trait
 from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT
+from graphwright.graph.walks import upstream
 from graphwright.passes.collections import drop_stale_items
-from graphwright.passes.companions import update_companions
 from graphwright.passes.rewrite import Context
 from graphwright.runtime.fingerprint import fingerprint_of
 
@@ -69,3 +83,98 @@ def renew_fingerprint(editor: Editor, source: Model) -> None:
     files = {"saved_model.pb": model_pieces(model)}
     files |= {index: [model.files[index]]} if index in model.files else {}
     editor.set_file(_FINGERPRINT, fingerprint_of(files), "It is the fingerprint of the output.")
+
+
+def update_companions(context: Context) -> None:
+    source = context.source
+    served = next((at for at, graph in enumerate(source.graphs) if graph.tags == ["serve"]), 0)
+    if context.source_index != served:
+        return
+    updates: dict[str, Callable[[bytes, InterfaceChange], bytes | None]]
+    updates = dict.fromkeys(triton.configs(source), triton.updated_config)
+    if WARMUP_FILE in source.files and context.target == "saved_model":
+        updates[WARMUP_FILE] = updated_warmup
+    if (manifest := mlflow.manifest(source)) and context.target == source.container:
+        if (need := mlflow.lost_need(source, context.model)) is None:
+            updates[manifest] = mlflow.updated_manifest
+        elif manifest in context.model.files:
+            reason = (
+                f"The output is not an MLflow model: MLflow needs {need}, which the recipe loses."
+            )
+            context.editor.set_file(manifest, None, reason)
+            context.editor.warn(context.graph.main, None, reason)
+    if updates and (change := _interface_change(context)):
+        reason = f"The file must agree with the model, where {change}."
+        for key, update in updates.items():
+            _update(context, key, partial(update, change=change), reason)  # type: ignore[call-arg]
+    for key in triton.init_op_lists(source):
+        update_list = partial(triton.updated_init_ops, stand_ins=partial(_stand_ins, context))
+        _update(context, key, update_list, "It named an initialiser that has gone.")
+
+
+def _update(
+    context: Context, key: str, update: Callable[[bytes], bytes | None], reason: str
+) -> None:
+    try:
+        context.editor.set_file(key, update(context.source.files[key].read()), reason)
+    except ModelError as error:
+        raise ModelError(f"{key.lstrip('./')} cannot follow the model: {error}") from None
+
+
+def _stand_ins(context: Context, name: str) -> list[str]:
+    """The op itself, or else those of the initialisers that it ran which are left."""
+    before, after = context.source.graphs[context.source_index].main, context.graph.main
+    if producer(name) in after or producer(name) not in before:
+        return [name]
+    ran = upstream(before, [name]).values()
+    initialisers = Trait.ASSIGN | Trait.FILL_TABLE
+    return sorted(node.name for node in ran if node.op in initialisers and node.name in after)
+
+
+def _interface_change(context: Context) -> InterfaceChange:
+    before = context.source.graphs[context.source_index]
+    if not (signatures := entry_points(before)):
+        return InterfaceChange({DEFAULT_SIGNATURE: dict(_node_fates(context, before))})
+    now = entry_points(context.graph)
+    return InterfaceChange(
+        {
+            key: _key_fates(context, signature, now[key]) if key in now else None
+            for key, signature in signatures.items()
+        }
+    )
+
+
+def _key_fates(context: Context, before: Message, after: Message) -> Fates:
+    fates: Fates = {}
+    renames = context.intent.renames
+    for side in SIDES:
+        infos = getattr(after, f"{side}s")
+        for key, info in sorted(getattr(before, f"{side}s").items()):
+            if (new := renames.key(f"{side}s", key)) not in infos:
+                fates[side, key] = Fate(None)
+            elif (dims := dims_of(infos[new].tensor_shape)) != dims_of(info.tensor_shape):
+                fates[side, key] = Fate(new, dims)
+            elif new != key:
+                fates[side, key] = Fate(new)
+    known = {renames.key("inputs", key) for key in before.inputs}
+    for key in sorted(after.inputs.keys() - known):
+        fates["input", key] = Fate(key, is_new=True)
+    return fates
+
+
+def _node_fates(context: Context, before: Graph) -> Iterator[tuple[tuple[Side, str], Fate]]:
+    after, intent = context.graph, context.intent
+    inputs = [node.name for node in before.main if node.op in Trait.PLACEHOLDER]
+    outputs = triton.served_outputs(context.source)
+    for side, names in zip(SIDES, (inputs, outputs), strict=True):
+        for name in names:
+            new = str(intent.renames.tensors.get(Edge.parse(name), name))
+            old_node, node = before.main.nodes.get(name), after.main.nodes.get(producer(new))
+            dims = None
+            if old_node and node and node.op in Trait.PLACEHOLDER and side == "input":
+                dims = after.placeholder_shape(node)
+                dims = None if dims == before.placeholder_shape(old_node) else dims
+            if node is None or (side == "input" and name in intent.frozen):
+                yield (side, name), Fate(None)
+            elif (new, dims) != (name, None):
+                yield (side, name), Fate(new, dims)

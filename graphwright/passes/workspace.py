@@ -10,6 +10,7 @@ from graphwright.analysis.ops import has_dataflow_control, is_pure
 from graphwright.analysis.values import LAYER_SIZED
 from graphwright.errors import ModelError
 from graphwright.graph.body import Body, producer
+from graphwright.graph.builder import Builder
 from graphwright.graph.editor import Editor
 from graphwright.graph.interface import Interface, fed_nodes, protected_nodes
 from graphwright.graph.node import CONTROL, Edge, Node
@@ -105,18 +106,20 @@ class Shortcut(NamedTuple):
 
 
 def take_shortcuts(
-    editor: Editor,
-    body: Body,
+    work: Workspace,
     shortcuts: Mapping[str, Shortcut],
-    protected: Collection[str],
-    is_inert: Callable[[str], bool],
+    is_inert: Callable[[str], bool] | None = None,
     dead: Mapping[str, str] | None = None,
+    *,
+    keeps_results: bool = False,
 ) -> bool:
     """Bypass each node, or make it an Identity where something of it must stay.
 
     Producers come first in `shortcuts`. A node is inert if waiting for it means nothing. The
     `dead` nodes go too, each for its reason. Returns whether anything changed.
     """
+    editor, body, is_inert = work.editor, work.body, is_inert or work.is_inert
+    protected = work.protected | {edge.node for edge in body.results() if keeps_results}
     moves: dict[Edge, Edge | None] = {}
     removed = dict(dead or {})
     kept: dict[str, list[Edge]] = {}
@@ -177,7 +180,5 @@ def waiting_for(editor: Editor, body: Body, edge: Edge) -> list[Edge]:
         return []
     if source.op not in Trait.BRANCH:
         return [Edge(edge.node, CONTROL)]
-    name = body.unique_name(f"{edge.node}/pivot")
-    pivot = Node.build(name, "Identity", [body.spell(edge)], {"T": source.attr("T")})
-    editor.add(body, pivot, "It lets a control edge wait for one branch of a Switch.")
-    return [Edge(name, CONTROL)]
+    op = Builder(body, edge.node, editor, "It lets a control edge wait for one branch of a Switch.")
+    return [Edge(op.named("pivot", "Identity", edge).node, CONTROL)]

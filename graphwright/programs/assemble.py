@@ -113,7 +113,7 @@ def _variable(main: Body, node: Node) -> Variable:
 def _hold_weights(main: Body, nodes: Collection[Node], least_bytes: int) -> Feeds:
     held = {}
     for node in nodes:
-        size = len(node.raw) + (node.payload.size if node.payload else 0)
+        size = node.stored_bytes
         if node.op == "Const" and not node.inputs and size >= least_bytes:
             tensor = node.get_tensor()
             # A few stored values can stand for gigabytes.
@@ -137,7 +137,7 @@ def _graph_def(graph: Graph, nodes: Mapping[str, Node], seeded: bool) -> bytes:
         _drop_hints(function.attr)
         for node in body:
             _write_node(function.node_def.add(), node, seeded)
-    pairs = message_class("FunctionDefLibrary").FromString(graph.gradients).gradient
+    pairs = graph.gradient_table().gradient
     message.library.gradient.extend(
         pair for pair in pairs if {pair.function_name, pair.gradient_func} <= functions.keys()
     )

@@ -55,8 +55,7 @@ def expose(graph: Graph, body: Body, values: Sequence[FlatEdge]) -> list[Edge]:
 
 def _copy(graph: Graph, function: Body) -> Body:
     twin = function.copy(graph.functions)
-    twin.header = type(function.header)()
-    twin.header.CopyFrom(function.header)
+    twin.header = function.header_copy()
     twin.header.signature.name = unused_function_name(graph, str(function.name))
     graph.functions[twin.header.signature.name] = twin
     return twin

@@ -25,6 +25,7 @@ from graphwright.graph.dtypes import BOOL, INT32
 from graphwright.graph.model import OUTPUT_ARRAYS, Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.walks import flows_into
 from graphwright.passes.rewrite import Context, Rewrite
 
 _START_MAGIC, _END_MAGIC, _BCQ_VERSION = -1999999973, 1999999973, 1
@@ -200,15 +201,12 @@ def _int32_lists(graph: Graph, lengths: set[int]) -> set[tuple[int, ...]]:
 def _set_value(context: Context, constant: Node, tensor: Tensor, reason: str) -> set[str]:
     """Change a constant and the Identity nodes that pass it on. Returns their names."""
     body, editor = context.graph.main, context.editor
-    chain = [constant]
-    for node in chain:
-        for user in body.readers(node.name):
-            if user.op != "Identity":
-                raise ModelError(
-                    f"node {user.name!r} ({user.op}) reads {constant.name!r}, "
-                    "and would receive a different value"
-                )
-            chain.append(user)
+    chain = flows_into(body, [constant.name])
+    for user in (node for node in chain[1:] if node.op != "Identity"):
+        raise ModelError(
+            f"node {user.name!r} ({user.op}) reads {constant.name!r}, "
+            "and would receive a different value"
+        )
     for node in chain:
         shapes = {"_output_shapes": [Shape(tensor.shape)]} if node.has("_output_shapes") else {}
         if node is constant:

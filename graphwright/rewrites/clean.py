@@ -8,7 +8,7 @@ from graphwright.graph.calls import called, callees_first, past_identities
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.traits import Trait
-from graphwright.graph.walks import downstream, topological
+from graphwright.graph.walks import downstream, reach, topological
 from graphwright.passes.library import Library
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sweep import sweep_library, uncalled_functions
@@ -56,10 +56,7 @@ class Clean(Rewrite):
             sweep_library(editor, spare=uncalled)
         for body in graph.bodies() if self.devices else ():
             for node in (node for node in body if node.device):
-                message = node.message()
-                message.ClearField("device")
-                reason = f"It was placed on {node.device}."
-                editor.replace(body, Node.of(message, node.payload), reason)
+                editor.replace(body, node.changed(device=""), f"It was placed on {node.device}.")
 
 
 class _Disregarding(Library):
@@ -78,7 +75,7 @@ def _bypass(work: Workspace, nodes: list[Node]) -> bool:
     for node in (node for node in topological(body) if node.name in names) if nodes else ():
         reason = f"A {node.op} only passes its input on."
         shortcuts[node.name] = Shortcut(body.data(node)[0], body.controls(node), reason)
-    take_shortcuts(work.editor, body, shortcuts, work.protected, work.is_inert)
+    take_shortcuts(work, shortcuts)
     printed = [producer(text) for node in nodes for text in node.inputs[1:]]
     work.remove_unused(printed, "It was only printed.")
     return bool(nodes)
@@ -136,20 +133,14 @@ def _needed(work: Workspace, library: Library, silent: list[str]) -> set[str]:
 
 
 def _data_upstream(body: Body, names: list[str]) -> set[str]:
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) in body and name not in found:
-            found.add(name)
-            pending += (edge.node for edge in body.data(body[name]))
-    return found
+    found = reach(
+        names, lambda name: [e.node for e in body.data(body[name])] if name in body else []
+    )
+    return body.nodes.keys() & found
 
 
 def _around(body: Body, seeds: list[str], needed: set[str]) -> set[str]:
-    doomed, pending = set(), list(seeds)
-    while pending:
-        if (name := pending.pop()) not in doomed and name not in needed:
-            doomed.add(name)
-            pending += (user.name for user in body.consumers(name))
+    doomed = set(reach(seeds, lambda name: set(body.consumer_names(name)) - needed))
     pending = [producer(text) for name in doomed for text in body[name].inputs]
     while pending:
         name = pending.pop()
@@ -189,12 +180,5 @@ def _ordering(work: Workspace, library: Library, doomed: set[str]) -> Collection
 
 def _frontier(body: Body, name: str, doomed: set[str]) -> list[Edge]:
     """The edges by which the nodes that stay lead to this one, through nodes that go."""
-    seen, pending, edges = {name}, [name], []
-    while pending:
-        for edge in body.edges(body[pending.pop()]):
-            if edge.node not in doomed:
-                edges.append(edge)
-            elif edge.node not in seen:
-                seen.add(edge.node)
-                pending.append(edge.node)
-    return sorted(set(edges))
+    inside = reach([name], lambda each: doomed.intersection(map(producer, body[each].inputs)))
+    return sorted({e for each in inside for e in body.edges(body[each]) if e.node not in doomed})

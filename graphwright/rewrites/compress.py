@@ -62,7 +62,7 @@ class Compress(Rewrite):
 
     def _is_large(self, node: Node) -> bool:
         """By what is stored, since one value that repeats can stand for millions."""
-        stored = len(node.raw) + (node.payload.size if node.payload else 0)
+        stored = node.stored_bytes
         if node.op != "Const" or stored < 4 * self.min_elements or not node.attr("dtype").type:
             return False
         tensor = node.get_tensor()
@@ -84,7 +84,7 @@ def _store(editor: Editor, body: Body, node: Node, narrow: Narrowed) -> None:
     """The node that gives the float32 values keeps the constant's name."""
     values = Tensor.of(narrow.values)
     reason = f"The weights {node.name!r} are stored as {values.dtype}."
-    op = Builder(body, node.name, editor, reason, before=node.name, origins=[node.name])
+    op = Builder.at(editor, body, node.name, reason)
     op.device, op.waits = node.device, lambda: body.controls(node)
     stored, last = op.constant(values, name=values.dtype.name), replace(op, origins=())
     if narrow.scale is None:

@@ -102,7 +102,7 @@ def _decoded(body: Body, node: Node) -> Tensor:
 
 
 def _node_bytes(node: Node) -> int:
-    return len(node.raw) + len(node.payload or b"") + _NODE_FRAMING_BYTES
+    return node.stored_bytes + _NODE_FRAMING_BYTES
 
 
 def _file_bytes(model: Model) -> int:

@@ -9,6 +9,7 @@ from graphwright.analysis.likely_outputs import require_outputs
 from graphwright.errors import ModelError
 from graphwright.formats.bundle import plain_tensors
 from graphwright.formats.read import MAX_GRAPH_BYTES
+from graphwright.graph.attrs import agree
 from graphwright.graph.body import Body
 from graphwright.graph.interface import (
     fetched_nodes,
@@ -23,7 +24,7 @@ from graphwright.graph.objects import Objects
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
 from graphwright.graph.variables import Stored, checkpoint_files, stored_variables
-from graphwright.graph.walks import downstream, sinks, upstream
+from graphwright.graph.walks import downstream, flows_into, sinks, upstream
 from graphwright.passes.library import Library
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sweep import (
@@ -242,10 +243,7 @@ def _check_fit(variable: Node, value: Tensor) -> None:
     dtype, dims = variable.get_type("dtype"), variable.get_shape("shape")
     # The oldest variable op writes an unknown shape as a scalar's.
     unknown = dims is None or (dims == () and variable.op == "Variable")
-    fits = unknown or (
-        len(dims or ()) == len(value.shape)
-        and all(a in (-1, b) for a, b in zip(dims or (), value.shape, strict=True))
-    )
+    fits = unknown or (agree(dims or (), value.shape))
     if dtype is not value.dtype or not fits:
         raise ModelError(
             f"variable {variable.name!r} is {dtype}{list(dims or ())}, and the checkpoint holds "
@@ -286,11 +284,7 @@ def _closed_loop(
     found: dict[Body, set[str]] = {}
     for body in dict.fromkeys(use.body for use in uses):
         own = {use.node.name for use in uses if use.body is body}
-        names = found[body] = set(own)
-        for name in (pending := sorted(own)):
-            fresh = {reader.name for reader in body.readers(name)} - names
-            names |= fresh
-            pending += fresh
+        names = found[body] = {node.name for node in flows_into(body, own)}
         wanted = protected if body.name is None else {edge.node for edge in body.results()}
         for node in (body[name] for name in names):
             if (

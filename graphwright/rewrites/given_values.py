@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphwright.errors import did_you_mean
-from graphwright.graph.attrs import Dims
+from graphwright.graph.attrs import Dims, agree
 from graphwright.graph.dtypes import DTYPES, Array, DType
 from graphwright.graph.tensor import MAX_TENSOR_BYTES, Tensor
 
@@ -193,10 +193,7 @@ def shape_text(dims: Dims) -> str:
 
 
 def _fits(shape: tuple[int, ...], dims: Dims) -> bool:
-    return dims is None or (
-        len(shape) == len(dims)
-        and all(a == b or -1 in (a, b) for a, b in zip(shape, dims, strict=True))
-    )
+    return dims is None or agree(shape, dims)
 
 
 def _array(value: GivenValue, dtype: DType, dims: Dims) -> Array:

@@ -28,7 +28,6 @@ from graphwright.graph.ports import (
 from graphwright.graph.schema import Message
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream
-from graphwright.passes.library import header_of
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.signatures import edited_signatures, move_tensors, take_over
 from graphwright.runtime.shapes import common_shape
@@ -197,7 +196,7 @@ def _tell_functions(context: Context, facts: Facts, reached: Mapping[str, Node])
 def _set_arguments(context: Context, function: Body, given: list[Dims]) -> bool:
     stated = [recorded_shape(context.graph, function, Edge(name)) for name in function.arguments]
     shapes = [most_exact(*pair) for pair in zip(stated, given, strict=True)]
-    header = header_of(function)
+    header = function.header_copy()
     for at, argument in enumerate(header.signature.input_arg):
         if dtype_of(argument.type).kind == "opaque":
             shapes[at] = stated[at]  # TensorFlow records a handle's shape in its own way.

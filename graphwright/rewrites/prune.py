@@ -12,12 +12,12 @@ from graphwright.analysis.values import CallKey, call_key
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, Shape, write_shape
 from graphwright.graph.body import Body, producer
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import Binding, Caller, bindings, called
 from graphwright.graph.dtypes import Array
 from graphwright.graph.interface import run_nodes
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.ports import entry_points, tensor_names
-from graphwright.graph.tensor import Tensor
 from graphwright.graph.walks import upstream
 from graphwright.passes.branches import resolve_conditionals, resolve_selects, resolve_switches
 from graphwright.passes.library import Library
@@ -192,10 +192,9 @@ class Specialiser:
             self._made = {key: each for key, each in self._made.items() if each is not function}
         passed = dict(zip(function.arguments, body.data(call)[binding.first_input :], strict=True))
         for argument, value in constants.items():
-            name = function.unique_name(f"{argument}/constant")
-            constant = Node.constant(name, Tensor.of(value, function.dtype(Edge(argument))))
-            editor.add(function, constant, reason, origins=[passed[argument].node])
-            editor.rewire(function, {Edge(argument): Edge(name)}, reason)
+            op = Builder(function, argument, editor, reason, origins=[passed[argument].node])
+            constant = op.constant(value, function.dtype(Edge(argument)), "constant")
+            editor.rewire(function, {Edge(argument): constant}, reason)
         self._deciders.add(function)
         return function
 
@@ -250,12 +249,10 @@ def _zero_idle_draws(work: Workspace) -> None:
     reason = "Its dropout keeps every value, so zeros replace these random numbers."
     for draw in [each for each in draws if is_idle(values, each, work.protected)]:
         shape, dtype = body.data(draw)[0], draw.get_type("dtype")
-        waits = body.spell_all(waiting_for(editor, body, shape))
-        zero = Node.constant(body.unique_name(f"{draw.name}/zero"), Tensor.of(0, dtype), waits)
-        editor.add(body, zero, reason, before=draw.name, origins=[draw.name])
-        inputs = body.spell_all([shape, Edge(zero.name), *body.controls(draw)])
-        attrs = {"T": dtype, "index_type": body.dtype(shape)}
-        editor.replace(body, Node.build(draw.name, "Fill", inputs, attrs, draw.device), reason)
+        op = Builder.at(editor, body, draw.name, reason).after(*waiting_for(editor, body, shape))
+        zero = op.constant(0, dtype, "zero")
+        fill = Builder(body, editor=editor, reason=reason, device=draw.device)
+        fill.put(draw.name, "Fill", shape, zero, *body.controls(draw))
 
 
 __import__("sys").modules["graphwright.rewrites.prune.rewrite"] = __import__(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphwright.analysis.ops import writes_variable
 from graphwright.graph.attrs import Shape, dims_of, write_shape
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import (
     Binding,
     Caller,
@@ -26,7 +27,6 @@ from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 from graphwright.passes.library import (
     Library,
-    header_of,
 )
 from graphwright.passes.workspace import waiting_for
 
@@ -200,7 +200,7 @@ def _convert(
 
 
 def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Tensor]) -> _Frozen:
-    header = header_of(function)
+    header = function.header_copy()
     shapes = header.attr["_input_shapes"].list.shape if "_input_shapes" in header.attr else []
     for at, value in arguments.items():
         _retype(header.signature.input_arg[at], value)
@@ -214,7 +214,7 @@ def _retype_arguments(editor: Editor, function: Body, arguments: Mapping[int, Te
 
 
 def _retype_results(editor: Editor, function: Body, frozen: _Frozen) -> None:
-    header = header_of(function)
+    header = function.header_copy()
     for result, edge in zip(header.signature.output_arg, function.results(), strict=True):
         if edge in frozen:
             _retype(result, frozen[edge])
@@ -235,12 +235,10 @@ def _reader(editor: Editor, body: Body, node: Node, value: Tensor) -> Node:
         return Node.constant(node.name, Tensor.of(True), controls, node.device)
     if node.op == "ResourceGather":
         batch_dims = node.get_int("batch_dims")
-        waits = body.spell_all(waiting_for(editor, body, data[0]))
-        axis = Node.constant(
-            body.unique_name(f"{node.name}/axis"), Tensor.of(batch_dims, INT32), waits
+        build = Builder.at(editor, body, node.name, _REASON).after(
+            *waiting_for(editor, body, data[0])
         )
-        editor.add(body, axis, _REASON, before=node.name, origins=[node.name])
-        op, edges = "GatherV2", [*edges, Edge(axis.name)]
+        op, edges = "GatherV2", [*edges, build.constant(batch_dims, name="axis")]
         attrs = {"Tparams": value.dtype, "Tindices": node.attr("Tindices"), "Taxis": INT32}
         attrs["batch_dims"] = batch_dims or None
     elif node.op == "ResourceGatherNd":

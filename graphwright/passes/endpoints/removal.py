@@ -5,6 +5,7 @@ from typing import Any
 
 from graphwright.graph.objects import Objects, is_public
 from graphwright.graph.schema import Message
+from graphwright.graph.walks import reach
 
 _SEQUENCES = ("trackable_list_wrapper", "trackable_tuple_wrapper")
 
@@ -60,16 +61,7 @@ def _holding_something(objects: Objects, dead: set[int]) -> set[int]:
         for child in objects.children(at).values():
             parents.setdefault(child, []).append(at)
     leaves = [at for at, node in enumerate(nodes) if not node.HasField("user_object")]
-    return _closure([at for at in leaves if at not in dead], lambda at: parents.get(at, []))
-
-
-def _closure(start: list[int], following: Callable[[int], list[int]]) -> set[int]:
-    found = set(start)
-    for at in start:
-        fresh = set(following(at)) - found
-        found |= fresh
-        start += fresh
-    return found
+    return set(reach((at for at in leaves if at not in dead), lambda at: parents.get(at, [])))
 
 
 def references(node: Message) -> Iterator[tuple[Message, str]]:
@@ -84,10 +76,10 @@ def references(node: Message) -> Iterator[tuple[Message, str]]:
 def _renumber(message: Message) -> dict[int, int]:
     traces = message.concrete_functions.values()
     roots = [0, *(at for trace in traces for at in trace.bound_inputs)]
-    kept = _closure(roots, lambda at: [getattr(*each) for each in references(message.nodes[at])])
+    kept = reach(roots, lambda at: [getattr(*each) for each in references(message.nodes[at])])
     ids = {old: new for new, old in enumerate(sorted(kept))}
     for at in reversed(range(len(message.nodes))):
-        if at not in kept:
+        if at not in ids:
             del message.nodes[at]
     for node in message.nodes:
         for holder, field in references(node):

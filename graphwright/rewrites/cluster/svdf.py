@@ -14,7 +14,7 @@ from graphwright.graph.node import CONTROL, Edge, Node
 from graphwright.graph.outline import new_function, set_results
 from graphwright.graph.tensor import Tensor
 from graphwright.graph.traits import Trait
-from graphwright.graph.walks import upstream
+from graphwright.graph.walks import flows_into, upstream
 from graphwright.rewrites.cluster.fusion import (
     Definition,
     Fusion,
@@ -240,7 +240,4 @@ class _CellFuser:
 
     def _way_out(self, next_state: Edge) -> list[Node]:
         """On through Identity nodes. Any other reader makes the resolver decline the cell."""
-        chain = [self._site.body[next_state.node]]
-        for node in chain:
-            chain += [user for user in self._site.readers(node.name) if user.op == "Identity"]
-        return chain
+        return flows_into(self._site.body, [next_state.node], only=["Identity"])

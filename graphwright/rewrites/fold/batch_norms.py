@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from graphwright.analysis.batch_statistics import is_layer_norm
 from graphwright.analysis.facts import Facts
-from graphwright.analysis.ops import uses_batch_statistics
+from graphwright.analysis.ops import is_layer_norm, uses_batch_statistics
 from graphwright.analysis.shapes import recorded_shape
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import Array
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
@@ -93,8 +93,7 @@ def _fold(work: Workspace, layer: str, weights: Weights, steps: list[Step]) -> N
     if shift.any():
         _add_bias(work, weights, gone.pop(), bias.array(), reason, names)
     shortcuts = {s.node.name: Shortcut(s.x, body.controls(s.node), reason) for s in gone}
-    results = {edge.node for edge in body.results()}
-    take_shortcuts(editor, body, shortcuts, work.protected | results, work.is_inert)
+    take_shortcuts(work, shortcuts, keeps_results=True)
     work.remove_unused(inputs, reason)
 
 
@@ -111,12 +110,14 @@ def _add_bias(
     waits = body.controls(weights.node) if weights.body is body else []
     if weights.body is not body and work.has_dataflow_control:
         waits = waiting_for(editor, body, last.x)
-    name = body.unique_name(f"{node.name}/bias")
-    constant = Node.constant(name, Tensor.of(bias), body.spell_all(waits))
-    editor.add(body, constant, reason, before=node.name, origins=origins)
-    inputs = body.spell_all([last.x, Edge(name), *body.controls(node)])
-    added = Node.build(node.name, "BiasAdd" if is_bias else "AddV2", inputs, attrs, node.device)
-    editor.replace(body, added, reason, origins=origins)
+    build = Builder(body, node.name, editor, reason, before=node.name, origins=origins)
+    inputs = (
+        last.x,
+        build.after(*waits).constant(Tensor.of(bias), name="bias"),
+        *body.controls(node),
+    )
+    build.device = node.device
+    build.put(node.name, "BiasAdd" if is_bias else "AddV2", *inputs, **attrs)
 
 
 def decline_batch_norms(work: Workspace, facts: Facts, obstacles: Mapping[str, str]) -> None:

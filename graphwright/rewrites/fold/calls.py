@@ -23,7 +23,7 @@ from graphwright.graph.interface import interface_nodes
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import serialise
 from graphwright.graph.traits import Trait
-from graphwright.passes.library import Library, can_inline, header_of, inline
+from graphwright.passes.library import Library, can_inline, inline
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sweep import drop_unused_arguments, sweep_library, uncalled_functions
 from graphwright.passes.workspace import Workspace
@@ -110,7 +110,7 @@ def merge_twin_functions(editor: Editor) -> None:
     spare, by_function = uncalled_functions(graph), callers(graph)
     library = Library(editor)
     for function in (each for each in callees_first(graph) if not only_forwards(each)):
-        header = header_of(function)
+        header = function.header_copy()
         header.signature.name = ""
         nodes = (
             n.changed(attrs={GRADIENT_TYPE: None}) if gradient_type(n) else n for n in function

@@ -13,10 +13,10 @@ from graphwright.errors import ModelError
 from graphwright.formats.write import graphdef_pieces
 from graphwright.graph.blob import Piece
 from graphwright.graph.body import producer
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import (
     called,
     callees_first,
-    gradient_pairs,
     may_call,
     reachable_functions,
 )
@@ -44,7 +44,7 @@ def fold_constants(work: Workspace, max_growth: int) -> bool:
         return False
     sources = {e.node: body[e.node] for n in foldable.values() for e in body.data(n)}
     constants = [node for name, node in sources.items() if name not in foldable]
-    nodes = [_standalone(work, node) for node in (*constants, *foldable.values())]
+    nodes = [node.plain(map(str, body.data(node))) for node in (*constants, *foldable.values())]
     limits = {name: size + max_growth for name, size in _freed(work, constants, foldable).items()}
     copies = _copies(work, constants, foldable)
     limits |= dict.fromkeys(copies, min(_MAX_COPY_BYTES, max_growth))
@@ -138,16 +138,12 @@ def _library(graph: Graph, nodes: Iterable[Node]) -> list[Piece]:
     """The functions that these nodes call, as a GraphDef of their own."""
     only = Graph()
     only.functions.update(reachable_functions(graph, nodes))
-    library = message_class("FunctionDefLibrary")()
-    for name, gradient in gradient_pairs(graph):
-        if name in only.functions:
-            library.gradient.add(function_name=name, gradient_func=gradient)
+    pairs = [
+        each for each in graph.gradient_table().gradient if each.function_name in only.functions
+    ]
+    library = message_class("FunctionDefLibrary")(gradient=pairs)
     only.gradients, only.library_changed = serialise(library), True
     return graphdef_pieces(only) if only.functions else []
-
-
-def _stored_bytes(node: Node) -> int:
-    return len(node.raw) + (node.payload.size if node.payload else 0)
 
 
 def _is_readable(constant: Node, max_growth: int) -> bool:
@@ -156,18 +152,7 @@ def _is_readable(constant: Node, max_growth: int) -> bool:
         tensor = constant.get_tensor()
     except ModelError:
         return False
-    return (
-        tensor.dtype.kind != "opaque" and tensor.nbytes <= 8 * _stored_bytes(constant) + max_growth
-    )
-
-
-def _standalone(work: Workspace, node: Node) -> Node:
-    message = node.message()
-    message.input[:] = map(str, work.body.data(node))
-    message.ClearField("device")
-    for key in [key for key in message.attr if key.startswith("_")]:
-        del message.attr[key]
-    return Node.of(message, node.payload)
+    return tensor.dtype.kind != "opaque" and tensor.nbytes <= 8 * constant.stored_bytes + max_growth
 
 
 def _freed(work: Workspace, constants: list[Node], foldable: dict[str, Node]) -> dict[str, int]:
@@ -175,7 +160,7 @@ def _freed(work: Workspace, constants: list[Node], foldable: dict[str, Node]) ->
     body, freed = work.body, {}
     for node in constants:
         stays = body.consumer_count(node.name) > 1 or node.name in work.protected
-        freed[node.name] = 0 if stays else _stored_bytes(node)
+        freed[node.name] = 0 if stays else node.stored_bytes
     total = sum(freed.values())
     for name, node in foldable.items():
         freed[name] = min(total, sum(freed[each] for each in {e.node for e in body.data(node)}))
@@ -185,7 +170,7 @@ def _freed(work: Workspace, constants: list[Node], foldable: dict[str, Node]) ->
 def _copies(work: Workspace, constants: list[Node], foldable: dict[str, Node]) -> dict[str, str]:
     """The nodes that read a weight which stays in the graph whatever is folded, with its name."""
     body, returned, found = work.body, work.body.returned(), dict[str, str]()
-    for name in (node.name for node in constants if _stored_bytes(node) > _MAX_COPY_BYTES):
+    for name in (node.name for node in constants if node.stored_bytes > _MAX_COPY_BYTES):
         readers = [node.name for node in body.readers(name)]
         if name in work.protected or name in returned or not foldable.keys() >= set(readers):
             found |= {reader: name for reader in readers if reader in foldable}
@@ -244,17 +229,20 @@ def fold_static_shapes(work: Workspace, facts: Facts) -> bool:
     for node, value, waits in [(n, v, anchors.of(n, e)) for n, v, e in found]:
         tensor = Tensor.of(value, body.dtype(Edge(node.name)))
         inputs += [edge.node for edge in body.data(node)]
-        editor.replace(body, Node.constant(node.name, tensor, waits, node.device), _STATIC_SHAPE)
+        editor.replace(
+            body,
+            Node.constant(node.name, tensor, body.spell_all(waits), node.device),
+            _STATIC_SHAPE,
+        )
     for node, dims in targets.items():
         x, target = body.data(node)
         if dims is None or dims.count(-1) > 1 or 0 in dims or work.constant(target.node):
             continue
-        name = body.unique_name(f"{node.name}/shape")
-        constant = Node.constant(
-            name, Tensor.of(dims, body.dtype(target)), anchors.of(None, target)
+        op = Builder(
+            body, node.name, editor, _STATIC_SHAPE, before=node.name, origins=[target.node]
         )
-        editor.add(body, constant, _STATIC_SHAPE, before=node.name, origins=[target.node])
-        editor.set_inputs(body, node.name, [x, Edge(name), *body.controls(node)], _STATIC_SHAPE)
+        shape = op.after(*anchors.of(None, target)).constant(dims, body.dtype(target), "shape")
+        editor.set_inputs(body, node.name, [x, shape, *body.controls(node)], _STATIC_SHAPE)
         inputs.append(target.node)
     work.remove_unused(inputs, "It only computed a shape that is now a constant.")
     return bool(inputs)
@@ -304,11 +292,11 @@ class _Anchors:
         self._work, self._body = work, work.body
         self._flow = Gating(work.body) if work.has_dataflow_control else None
 
-    def of(self, node: Node | None, read: Edge) -> list[str]:
+    def of(self, node: Node | None, read: Edge) -> list[Edge]:
         waits = self._body.controls(node) if node else []
         if read.node in self._after_effects or (self._flow and self._flow.of(read) != Gates()):
             waits += waiting_for(self._work.editor, self._body, read)
-        return self._body.spell_all(waits)
+        return waits
 
     @cached_property
     def _after_effects(self) -> dict[str, Node]:

@@ -30,13 +30,12 @@ def remove_identities(work: Workspace) -> None:
     body = work.body
     drop_idle_controls(work)
     _see_through_lists(work)
-    results = {edge.node for edge in body.results()}
     shortcuts = {
         node.name: Shortcut(body.data(node)[0], body.controls(node), _PASSES_ON)
         for node in topological(body)
         if node.op == "Identity" and node.name not in work.opaque and body.data(node)
     }
-    take_shortcuts(work.editor, body, shortcuts, work.protected | results, work.is_inert)
+    take_shortcuts(work, shortcuts, keeps_results=True)
 
 
 def _see_through_lists(work: Workspace) -> None:
@@ -90,8 +89,7 @@ def remove_no_ops(work: Workspace, facts: Facts) -> None:
             ]
             shortcuts[node.name] = Shortcut(kept, [*body.controls(node), *waits], _UNCHANGED)
             inputs += others
-    results = {edge.node for edge in body.results()}
-    take_shortcuts(work.editor, body, shortcuts, work.protected | results, work.is_inert)
+    take_shortcuts(work, shortcuts, keeps_results=True)
     work.remove_unused(inputs, _UNCHANGED)
 
 
