@@ -25,8 +25,7 @@ from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import serialise
 from graphwright.graph.walks import topological, upstream
-from graphwright.passes.inline import inline
-from graphwright.passes.library import Library
+from graphwright.passes.library import Library, inline
 from graphwright.programs.assemble import SEEDED
 from graphwright.programs.safety import pin_asset_readers, unsafe_nodes
 from graphwright.verify.entries import Call, EntryPoint, Link
