@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from graphwright.audit.change_files import ChangeFiles, in_batches, to_changes
 from graphwright.audit.history import in_commit_order, last_of_each, live_results, read_results
+from graphwright.audit.intents import unrecorded
 from graphwright.audit.kept import KeptFiles, kept_outputs
 from graphwright.audit.listing import retrying
 from graphwright.audit.log import AuditLog
@@ -21,6 +22,7 @@ from graphwright.errors import StorageError
 from graphwright.storage.store import in_parallel
 
 _MOST_NAMED = 5
+_UNRECORDED = "it took effect in its destination, and has no commit; the next run records it"
 _IDENTITY = [*SHARED, "status", "commit", "output_uri"]
 
 
@@ -54,7 +56,7 @@ def check(
     def examine_the_rest() -> None:
         faults.clear()
         examiner = _Examiner(log, fetch)
-        faults.extend(examiner.lost_rows(scope))
+        faults.extend(examiner.without_rows(scope))
         results = scope.select(examiner.history)
         is_open = [each not in sound for each in results["result_id"].to_pylist()]
         for finding in examiner.examine(results.filter(pa.array(is_open, pa.bool_()))):
@@ -90,17 +92,17 @@ class _Examiner:
         rows = places.sort_by("finished_at").to_pylist()
         self._newest_at = {row["output_uri"]: Result.from_row(row) for row in rows}
 
-    def lost_rows(self, scope: Scope) -> list[Finding]:
-        """Committed results that have been taken out of a file of `results`."""
+    def without_rows(self, scope: Scope) -> list[Finding]:
+        """Results that were taken out of a file of `results`, or that never got there."""
         keys = sorted(self._commits.keys() - set(self.history["commit"].to_pylist()))
-        lost = [self._log.read_commit(self._commits[key]) for key in keys]
-        in_scope = scope.select(pa.concat_tables([self.history, results_table(lost)]))
-        wanted = set(in_scope["result_id"].to_pylist())
-        return [
+        faults = [
             Finding(each, "fault", f"its row of results is missing, though {each.commit} holds it")
-            for each in lost
-            if each.result_id in wanted
+            for each in (self._log.read_commit(self._commits[key]) for key in keys)
         ]
+        faults += (Finding(each, "fault", _UNRECORDED) for each in unrecorded(self._log))
+        rows = results_table(each.result for each in faults)
+        wanted = set(scope.select(pa.concat_tables([self.history, rows]))["result_id"].to_pylist())
+        return [each for each in faults if each.result.result_id in wanted]
 
     def examine(self, results: pa.Table) -> Iterator[Finding]:
         for batch in in_batches(results):

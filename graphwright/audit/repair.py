@@ -2,9 +2,10 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from graphwright.audit import keys
 from graphwright.audit.change_files import ChangeFiles
 from graphwright.audit.history import read_results, read_written_results
+from graphwright.audit.intents import Intent, listed_intents
 from graphwright.audit.listing import data_files
 from graphwright.audit.log import AuditLog, commit_record
 from graphwright.audit.parquet import conform, encode, open_file, read_footer, reading
@@ -20,6 +22,8 @@ from graphwright.audit.schema import TABLES, DamagedError
 from graphwright.errors import StorageError
 from graphwright.storage.scratch import scratch_folder
 from graphwright.storage.store import Entry, Store, in_parallel
+
+_Record = TypeVar("_Record", keys.Commit, Entry)
 
 
 @dataclass
@@ -37,8 +41,9 @@ def repair(log: AuditLog, *, dry_run: bool = False) -> Repair:
     files = [entry for table in TABLES for entry in data_files(store, table)]
     flags = in_parallel(lambda entry: _is_damaged(store, entry), files)
     damaged = [entry for entry, flag in zip(files, flags, strict=True) if flag]
-    commits = list(filter(None, in_parallel(lambda c: _unreadable(log, c), log.every_commit())))
-    done.set_aside = [*(entry.key for entry in damaged), *commits]
+    commits = _unreadable(log.read_commit, log.every_commit())
+    intents = _unreadable(lambda entry: Intent.read(log, entry.key), listed_intents(log))
+    done.set_aside = [*(entry.key for entry in damaged), *commits, *intents]
     if dry_run:
         return done
 
@@ -50,6 +55,10 @@ def repair(log: AuditLog, *, dry_run: bool = False) -> Repair:
             done.lost.append(loss)
     for key in commits:
         _mend_commit(log, key, done)
+    for key in intents:
+        _set_aside(store, key)
+        store.delete([key])
+        done.lost.append(f"the results of the unfinished publication in {key}")
     done.rebuilt += len(log.recover())
     if any(entry.key.startswith("changes/") for entry in damaged):
         for result in _without_their_changes(log):
@@ -82,12 +91,15 @@ def _is_damaged(store: Store, entry: Entry) -> bool:
     return any(rows is None for rows in _row_groups(store, entry))
 
 
-def _unreadable(log: AuditLog, commit: keys.Commit) -> str | None:
-    try:
-        log.read_commit(commit)
-    except DamagedError:
-        return commit.key
-    return None
+def _unreadable(read: Callable[[_Record], object], records: list[_Record]) -> list[str]:
+    def key_if_damaged(record: _Record) -> str | None:
+        try:
+            read(record)
+        except DamagedError:
+            return record.key
+        return None
+
+    return list(filter(None, in_parallel(key_if_damaged, records)))
 
 
 def _set_aside(store: Store, key: str) -> None:
