@@ -6,6 +6,7 @@ Call the readers inside `listing.retrying`, since a compaction may delete a file
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from posixpath import dirname
 from typing import Any, Literal, Self, get_args
 
 import pyarrow as pa
@@ -57,16 +58,31 @@ def _recent(results: pa.Table) -> pa.Table:
     )
 
 
-def _batches(log: AuditLog, models: Collection[str] | None) -> Iterator[pa.Table]:
+def _batches(
+    log: AuditLog, models: Collection[str] | None, *, recent: bool = False
+) -> Iterator[pa.Table]:
     commits = log.every_commit() if models is None else []
     days = list_table(log.store, "results")
     yield results_table(in_parallel(log.read_commit, commits_without_rows(commits, days)))
-    for batch in _written(log.store, days):
+    for batch in _written(log.store, days, _long_replaced(commits) if recent else ()):
         yield batch if models is None else batch.filter(_is_among("model", map(storable, models)))
 
 
-def _written(store: Store, days: list[Partition]) -> Iterator[pa.Table]:
-    return decode_in_batches(store, "results", [entry for day in days for entry in day.live])
+def _long_replaced(commits: list[keys.Commit]) -> set[str]:
+    """Digests of the commits before a model's last two outputs and a withdrawal between them."""
+    newest: dict[str, int] = {}
+    for commit in sorted(commits, key=lambda each: each.generation):
+        newest[dirname(commit.key)] = commit.generation
+    old = (each for each in commits if each.generation <= newest[dirname(each.key)] - 3)
+    return {keys.commit_digest(each.key) for each in old}
+
+
+def _written(
+    store: Store, days: list[Partition], skipped_digests: Collection[str] = ()
+) -> Iterator[pa.Table]:
+    files = (entry for day in days for entry in day.live)
+    wanted = [e for e in files if keys.digest_in(keys.name_of(e.key)) not in skipped_digests]
+    return decode_in_batches(store, "results", wanted)
 
 
 def _distinct(tables: list[pa.Table]) -> pa.Table:
@@ -136,7 +152,7 @@ class History:
 
         def read() -> pa.Table:
             held: list[pa.Table] = []
-            for batch in _batches(log, models):
+            for batch in _batches(log, models, recent=True):
                 held.append(batch)
                 if sum(map(len, held)) > 2 * len(held[0]):
                     held = [_recent(_distinct(held))]

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from graphwright.audit.history import History
-from support.audit import answer, audit_json, record
+from support.audit import answer, audit_json, files, record
 
 
 def test_every_reader_goes_by_commits_and_not_by_clocks(log):
@@ -26,6 +26,16 @@ def test_every_reader_goes_by_commits_and_not_by_clocks(log):
     assert details[1:] == ["run run-0 replaced its output"] * 2
     changed = {row["run_id"]: row["changed_outputs"] for row in audit_json(log, "runs")}
     assert changed == {"run-0": ["speech/m.pb"], "run-4": [], "run-5": []}
+
+
+def test_the_output_before_is_found_across_a_withdrawal(log):
+    statuses = ["published", "published", "withdrawn", "published"]
+    results = [record(log, "m.pb", generation=n, status=s) for n, s in enumerate(statuses, 1)]
+    [oldest] = (path for path in files(log, "results") if results[0].result_id in path.name)
+    oldest.write_bytes(b"not worth reading")
+    assert (
+        History.recent(log).scores("speech", "m.pb")[0].previous.result_id == results[1].result_id
+    )
 
 
 def test_the_memory_for_recent_results_does_not_grow_with_the_log(log):
