@@ -39,7 +39,7 @@ class Score(Figures):
     previous: Figures | None
 
     def as_json(self) -> dict[str, Any]:
-        row = {"repository": None, "model": None, "artefact": None} | asdict(self)
+        row: dict[str, Any] = dict.fromkeys(("repository", "model", "artefact")) | asdict(self)
         for figures in filter(None, (row, row["previous"])):
             figures["published_at"] = figures["published_at"].isoformat()
         return row
@@ -122,7 +122,7 @@ def _amount(score: Score, name: str) -> str:
 def _accuracy(score: Score) -> str:
     if score.accuracy is None:
         return ""
-    text, before = f"{score.accuracy:.1%}", score.previous and score.previous.accuracy
+    text, before = f"{score.accuracy:.1%}", score.previous.accuracy if score.previous else None
     points = 0 if before is None else round(100 * (score.accuracy - before), 1)
     return f"{text} ({points:+.1f})" if points else text
 

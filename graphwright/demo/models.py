@@ -12,7 +12,7 @@ import tensorflow as tf
 v1 = tf.compat.v1
 _random = np.random.default_rng(0)
 
-_SEGMENTS = {
+_SEGMENTS: dict[str, Any] = {
     "a": np.s_[0, :],
     "b": np.s_[:5, 4],
     "c": np.s_[4:, 4],
