@@ -1,17 +1,18 @@
 """Holds one published result against its source and its output, as they are now."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from graphwright.audit.rows import Result
 from graphwright.errors import GraphwrightError, ModelError
-from graphwright.formats.archive import unpack
-from graphwright.formats.files import ModelFiles, combined_sha256, hash_files, is_shared
-from graphwright.formats.origin import ARCHIVE, KERAS, by_member, recorded_export
-from graphwright.formats.registry import find_models
-from graphwright.formats.replay import replay, replayed_hashes
+from graphwright.formats.container import OtherOpeningError
+from graphwright.formats.files import ModelFiles, combined_sha256, is_shared
+from graphwright.formats.listing import name_of
+from graphwright.formats.registry import file_container
 from graphwright.graph.blob import Blob
 from graphwright.graph.change import Change
 from graphwright.storage.locations import open_store, split
@@ -40,17 +41,30 @@ def reproduce(
                 return "not_replayable", "a later result has replaced its output"
             if output and (fault := _export_fault(result, scratch / "exports")):
                 return "fault", fault
-            if output:
-                exported = {name for each in result.exports for name in each["files"]}
-                output = replace(
-                    output, side={k: v for k, v in output.side.items() if k not in exported}
-                )
+            output = output and _as_recorded(output, result)
             if output and (difference := _output_difference(result, _hashes(output))):
                 return "fault", f"its output was changed: {difference}"
             source = _fetch(fetch, result.source_uri, scratch / "source")
-            return _replay(result, changes, source, output)
+            return _replay(result, changes, source and _less_samples(source, result), output)
         except (GraphwrightError, OSError) as error:
             return "fault", f"it cannot be checked: {error}"
+
+
+def _as_recorded(output: ModelFiles, result: Result) -> ModelFiles:
+    """Less its exports, and what others have put in its folder. The earliest logs list no files."""
+    exported = {name for each in result.exports for name in each["files"]}
+    recorded = {line[66:] for line in result.output_files} or output.side.keys()
+    kept = (name for name in output.side if name in recorded or is_shared(name))
+    return replace(output, side={name: output.side[name] for name in kept if name not in exported})
+
+
+def _less_samples(source: ModelFiles, result: Result) -> ModelFiles:
+    """Samples that lie in a SavedModel's folder are withheld from the model."""
+    samples = (json.loads(result.recipe or "{}").get("verify") or {}).get("samples") or ""
+    name = samples.removeprefix(f"{result.source_uri}/")
+    if any(line[66:] == name for line in result.output_files):
+        return source
+    return replace(source, side={key: path for key, path in source.side.items() if key != name})
 
 
 def _export_fault(result: Result, into: Path) -> str | None:
@@ -59,8 +73,8 @@ def _export_fault(result: Result, into: Path) -> str | None:
     for export in result.exports:
         for name in export["files"] if export["uri"] else ():
             store = open_store(split(export["uri"] or "")[0])
-            which = f"its {export['name']} export {store.uri(name)}"
-            if (entry := store.stat(name)) is None:
+            which = f"its {export['name']} export {store.uri(name_of(name))}"
+            if (entry := store.stat(name_of(name))) is None:
                 return f"{which} is missing"
             if (found := Blob.of_file(store.fetch(entry, into)).sha256()) != recorded.get(name):
                 return f"{which} was changed: it now has SHA-256 {found}"
@@ -85,12 +99,17 @@ def _replay(
         return "not_replayable", f"its source {result.source_uri} has been replaced"
     if output is None:
         return "fault", f"its output {result.output_uri} is missing or incomplete"
-    try:
-        replayed = _replay_any(source, changes, output)
-    except _OtherExporterError as error:
-        return "not_replayable", str(error)
-    except ModelError as error:
-        return "fault", f"its changes do not replay: {error}"
+    with scratch_folder() as scratch, ExitStack() as held:
+        try:
+            opened = held.enter_context(file_container(source.name).open(source, scratch / "in"))
+        except ModelError as error:
+            return "not_replayable", f"its source is the same, and no longer opens: {error}"
+        try:
+            replayed = opened.replay(changes, output, scratch / "out")
+        except OtherOpeningError as error:
+            return "not_replayable", str(error)
+        except ModelError as error:
+            return "fault", f"its changes do not replay: {error}"
     if replayed != result.output_sha256:
         return "fault", f"its changes give SHA-256 {replayed}, and not its output's"
     return "replayed", f"its changes give SHA-256 {replayed}"
@@ -113,56 +132,3 @@ def _output_difference(result: Result, hashes: dict[str, str]) -> str | None:
     names = sorted({name for name, _ in recorded.items() ^ hashes.items()})
     which = f" (see {', '.join(names)})" if recorded and len(hashes | recorded) > 1 else ""
     return f"{result.output_uri} now has SHA-256 {found}{which}"
-
-
-class _OtherExporterError(GraphwrightError):
-    """Other versions of Keras and TensorFlow give a graph that the rows do not describe."""
-
-
-def _replay_any(source: ModelFiles, changes: Sequence[Change], output: ModelFiles) -> str:
-    """As `replay`, whatever the container."""
-    origin = changes[0].rewrite if changes and changes[0].patch is None else None
-    if origin == KERAS:
-        return _replay_keras(source, changes, output)
-    if origin == ARCHIVE:
-        return _replay_archive(source.main, changes, output.main)
-    if not (changes or source.side):  # Such as an archive that is published as it is.
-        return hash_files(source)
-    return replay(source, changes, output)
-
-
-def _replay_keras(source: ModelFiles, changes: Sequence[Change], output: ModelFiles) -> str:
-    from graphwright.runtime.keras_model import keras_export
-
-    sha256, exporter = recorded_export(changes[0])
-    with scratch_folder() as scratch, keras_export(source.main, scratch) as keras:
-        if hash_files(keras.files) == sha256:
-            return replay(keras.files, changes[1:], output)
-    if keras.exporter != exporter:
-        raise _OtherExporterError(f"{exporter} exported it, and this is {keras.exporter}")
-    raise ModelError("Keras's export of the source is not the one that was recorded")
-
-
-def _replay_archive(source: Path, changes: Sequence[Change], output: Path) -> str:
-    """Compares the members, since another zlib may compress the same ones to other bytes."""
-    with scratch_folder() as scratch:
-        before, after = unpack(source, scratch / "source"), unpack(output, scratch / "output")
-        expected, found = _member_hashes(before.files), _member_hashes(after.files)
-        models, rewritten = (
-            {each.model: each for each in find_models(side.files).models}
-            for side in (before, after)
-        )
-        for name, rows in by_member(changes):
-            if name not in models or name not in rewritten:
-                raise ModelError(f"the source or the output has no model {name!r}")
-            member = models[name].local_files(before.files)
-            published = rewritten[name].local_files(after.files)
-            hashes = replayed_hashes(member, rows, published, with_shared=True)
-            models[name].replace_files(expected, hashes)
-    if differing := sorted({key for key, _ in expected.items() ^ found.items()}):
-        raise ModelError(f"replaying them gives another {differing[0]!r} than the archive holds")
-    return Blob.of_file(output).sha256()
-
-
-def _member_hashes(files: dict[str, Path]) -> dict[str, str]:
-    return {key: Blob.of_file(path).sha256() for key, path in files.items()}

@@ -129,6 +129,22 @@ class Recipe(Settings):
     """The output's container and encoding. Default: the source's."""
     export: Annotated[tuple[Export, ...], BeforeValidator(one_or_many)] = ()
     """Runtimes to convert the output for. Each file is run there, and compared with the source."""
+    triton_backend: Literal["onnx", "openvino"] | None = None
+    """Has Triton serve this export, which it adds, in place of the TensorFlow model."""
+
+    @model_validator(mode="after")
+    def _has_the_served_export(self) -> Self:
+        served = list(filter(self.serves, self.export))
+        if served and not served[0].required:
+            raise fault(["triton_backend"], "the export that Triton serves must be `required`")
+        if self.triton_backend and not served:
+            # The recipe is frozen, but it has not left its constructor yet.
+            self.__dict__["export"] = (*self.export, target_class(self.triton_backend)())
+        return self
+
+    def serves(self, target: Target) -> bool:
+        """Whether this is the export for Triton, which looks for a file with no label."""
+        return target.kind == self.triton_backend and not target.label
 
     @field_validator("export")
     @classmethod

@@ -3,16 +3,15 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from graphwright.errors import ModelError
-from graphwright.formats.crc import masked_crc
 from graphwright.formats.files import side_path
-from graphwright.formats.foreign import TABLE_MAGIC
+from graphwright.formats.read import TABLE_MAGIC
 from graphwright.graph import wire
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.blob import Blob
@@ -189,3 +188,13 @@ def _varints(data: bytes, at: int, count: int) -> list[int]:
         value, at = wire.read_varint(data, at)
         values.append(value)
     return [*values, at]
+
+
+def masked_crc(chunks: Iterable[bytes]) -> bytes:
+    """The checksum of checkpoints and TFRecords: a CRC-32C, rotated and offset as in LevelDB."""
+    import google_crc32c
+
+    crc = 0
+    for chunk in chunks:
+        crc = google_crc32c.extend(crc, chunk)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")

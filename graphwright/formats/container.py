@@ -1,14 +1,19 @@
-"""What planning, fetching and publishing know of a model: which files it has, told by name."""
+"""All that the pipeline knows of a kind of model: its files, and how to open and pack them."""
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+from graphwright.errors import GraphwrightError
 from graphwright.formats.files import ModelFiles, shared_name
 from graphwright.formats.listing import Listing, Paths, folder_of, name_of
+from graphwright.formats.replay import replay
+from graphwright.formats.write import Written
+from graphwright.graph.change import Change
 
 Value = TypeVar("Value")
 
@@ -18,6 +23,46 @@ class Prefix(NamedTuple):
 
     text: str
     recursive: bool
+
+
+class OtherOpeningError(GraphwrightError):
+    """Other versions got another graph out of this source, and a result's rows describe that."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One graph's files, as TensorFlow reads them.
+
+    member: which model of an archive it is.
+    origin: the audit rows that say where the graph came from. They have no patch.
+    run_original: runs the model that the graph was exported from, as `KerasExport.run` does.
+    """
+
+    files: ModelFiles
+    member: "Container | None" = None
+    origin: list[Change] = field(default_factory=list)
+    run_original: Callable[[Any], Any] | None = None
+
+
+@dataclass
+class Opened:
+    """What is in a container. Here that is one graph, whose files are the container's own."""
+
+    parts: list[Part]
+
+    def rows(self, changes: Sequence[Sequence[Change]]) -> list[Change]:
+        """The result's audit rows, from those of each part that was rewritten."""
+        return [*self.parts[0].origin, *changes[0]]
+
+    def pack(
+        self, outputs: Sequence[dict[str, Written]], is_changed: bool, path: Path
+    ) -> dict[str, Written]:
+        """The files to publish, from each part's. `path` is where one packed file would go."""
+        return outputs[0]
+
+    def replay(self, rows: Sequence[Change], output: ModelFiles, scratch: Path) -> str:
+        """The hash of the output that `rows` describe. Raises ModelError where they do not."""
+        return replay(self.parts[0].files, rows, output)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +119,6 @@ class Container(ABC):
     def files(self) -> tuple[str, ...]:
         return (self.main, *self.side, *self.along)
 
-    def is_contested(self, key: str) -> bool:
-        """Whether the host's other models may write this file with other content."""
-        home = folder_of(self.model)
-        has_own_folder = self.host is not None and home != self.host.folder
-        return key in self.shared and not (has_own_folder and key.startswith(home))
-
     def defined_files(self, paths: Paths) -> list[str]:
         """The paths that their names alone make part of a model here, `main` included."""
         return [self.main] if self.main in paths else []
@@ -97,6 +136,10 @@ class Container(ABC):
         side = {key.removeprefix(folder_of(self.main)): paths[key] for key in self.side}
         side |= {shared_name(key, self.main): paths[key] for key in self.shared}
         return ModelFiles(paths[self.main], name_of(self.main), side)
+
+    def open(self, files: ModelFiles, scratch: Path) -> AbstractContextManager[Opened]:
+        """Raises ModelError. What it unpacks stays in `scratch`, which need not exist yet."""
+        return nullcontext(Opened([Part(files)]))
 
     def replace_files(self, tree: dict[str, Value], new: Mapping[str, Value]) -> None:
         """Put `new`, which is by path from the graph file's folder, in place of its files."""
@@ -160,3 +203,13 @@ class Host(ABC):
     @abstractmethod
     def rank(self, model: Container) -> int:
         """Where a host's models disagree on its files, the one of the highest rank writes them."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """`passed_over` maps a path to the reason, and `unfinished` to what the model there lacks."""
+
+    files: list[str]
+    models: list[Container]
+    passed_over: dict[str, str]
+    unfinished: dict[str, str]

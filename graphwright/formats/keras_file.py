@@ -1,13 +1,19 @@
 """A Keras model in one file. It holds no graph, so Keras exports it as a SavedModel first."""
 
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphwright.errors import ModelError
-from graphwright.formats.archive import most_unpacked_bytes, unpack
-from graphwright.formats.container import PackedFile
-from graphwright.formats.foreign import foreign_kind
+from graphwright.formats.container import Opened, OtherOpeningError, PackedFile, Part
+from graphwright.formats.files import ModelFiles, hash_files
+from graphwright.formats.packing import most_unpacked_bytes, unpack
+from graphwright.formats.read import foreign_kind
 from graphwright.graph.blob import Blob
+from graphwright.graph.change import Change
+from graphwright.runtime.progress import stage
 
 # Parsed JSON takes up to thirty times its size. Keras does not compress, so a larger config can
 # only be in a file that is larger still.
@@ -29,8 +35,46 @@ class KerasFile(PackedFile):
     def output_format(self, asked: str | None) -> str | None:
         return asked or "saved_model"
 
+    @contextmanager
+    def open(self, files: ModelFiles, scratch: Path) -> Iterator[Opened]:
+        # Imported here, because most repositories have no Keras file and it takes time.
+        from graphwright.runtime.keras_model import keras_model
 
-def loadable(path: Path, scratch: Path) -> tuple[Path, int]:
+        scratch.mkdir(parents=True, exist_ok=True)
+        with keras_model(*_loadable(files.main, scratch)) as keras:
+            with stage("load keras"):
+                exporter = keras.export(folder := scratch / "export")
+            found = sorted(each for each in folder.rglob("*") if each.is_file())
+            side = {each.relative_to(folder).as_posix(): each for each in found}
+            export = ModelFiles(side.pop("saved_model.pb"), "saved_model.pb", side)
+            reason = f"{exporter} exported the model as a SavedModel, which the next rows change."
+            row = Change(
+                rewrite="keras",
+                rewrite_version=str(self.version),
+                action="modified",
+                fields=["format"],
+                value_after=json.dumps({"sha256": hash_files(export), "exporter": exporter}),
+                reason=reason,
+            )
+            yield _Export([Part(export, None, [row], keras.run)])
+
+
+class _Export(Opened):
+    def replay(self, rows: Sequence[Change], output: ModelFiles, scratch: Path) -> str:
+        if not rows or rows[0].rewrite != "keras":
+            raise ModelError("they do not start with Keras's export")
+        (row,) = self.parts[0].origin
+        then, now = (json.loads(each.value_after or "") for each in (rows[0], row))
+        if then["sha256"] == now["sha256"]:
+            return super().replay(rows[1:], output, scratch)
+        if (old := then["exporter"]) != (new := now["exporter"]):
+            raise OtherOpeningError(f"{old} exported it, and this is {new}")
+        if rows[0].rewrite_version != row.rewrite_version:
+            raise OtherOpeningError("another release of graphwright had Keras export it otherwise")
+        raise ModelError("Keras's export of the source is not the one that was recorded")
+
+
+def _loadable(path: Path, scratch: Path) -> tuple[Path, int]:
     """The HDF5 file, or a folder with the archive's members; and how large the weights may be."""
     content, source = Blob.of_file(path), scratch / "source"
     if content.read(0, 2) == b"\x89H":

@@ -1,18 +1,39 @@
 """Every kind of container and host, and the sorting of a tree's files into models."""
 
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
-from graphwright.formats.archive import Archive
+from graphwright.formats.archive import OpenedArchive
 from graphwright.formats.checkpoint import META_SUFFIX, Checkpoint, shards
-from graphwright.formats.container import Container, Host, PackedFile
+from graphwright.formats.container import Container, Host, Opened, PackedFile, Tree
+from graphwright.formats.files import ModelFiles
 from graphwright.formats.graph_file import GraphFile
 from graphwright.formats.keras_file import KerasFile
 from graphwright.formats.listing import Listing, Paths, folder_of, folders_around, name_of
 from graphwright.formats.mlflow import MLflow
+from graphwright.formats.packing import unpack
 from graphwright.formats.saved_model import SavedModel
 from graphwright.formats.triton import Triton
+
+
+@dataclass(frozen=True, slots=True)
+class Archive(PackedFile):
+    """A tree of its own, in which models of the other kinds are found."""
+
+    label = "archive"
+    opt_in = "archive"
+    version = 2
+    suffixes = (".tar.gz", ".tgz", ".tar", ".zip")
+
+    def output_format(self, asked: str | None) -> str | None:
+        return None
+
+    def open(self, files: ModelFiles, scratch: Path) -> AbstractContextManager[Opened]:
+        return nullcontext(OpenedArchive(unpack(files.main, scratch), find_models))
+
 
 # Each takes its files before the next looks.
 PACKED: tuple[type[PackedFile], ...] = (KerasFile, Archive)
@@ -30,16 +51,6 @@ _OTHER_KINDS = {
     (".plan", ".engine"): "a TensorRT engine",
 }
 _OTHER_SUFFIXES = tuple(chain(*_OTHER_KINDS, *(kind.suffixes for kind in PACKED)))
-
-
-@dataclass(frozen=True)
-class Tree:
-    """`passed_over` maps a path to the reason, and `unfinished` to what the model there lacks."""
-
-    files: list[str]
-    models: list[Container]
-    passed_over: dict[str, str]
-    unfinished: dict[str, str]
 
 
 def find_models(

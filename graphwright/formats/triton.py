@@ -79,15 +79,24 @@ def configs(model: Model) -> list[str]:
 def served_outputs(model: Model) -> list[str]:
     """A GraphDef has no signature, but Triton's configs say what is fetched from it."""
     keys = configs(model) if model.container == "graphdef" else []
-    parsed = [text_fields.parse(model.files[key].read()) for key in keys]
-    paths = ["output.name", *(path for path, side in _OTHER_MENTIONS.items() if side == "output")]
-    return [each.text for config in parsed for path in paths for each in config.all(path)]
+    parsed = (text_fields.parse(model.files[key].read()) for key in keys)
+    return [name for config in parsed for name in mentions(config, "output")]
+
+
+def mentions(config: TextField, side: Side) -> list[str]:
+    """The names of all the inputs, or outputs, that Triton takes the model to have."""
+    paths = [f"{side}.name", *(path for path, each in _OTHER_MENTIONS.items() if each == side)]
+    return [each.text for path in paths for each in config.all(path)]
+
+
+def is_batched(config: TextField) -> bool:
+    return config.get("max_batch_size") not in ("", "0")
 
 
 def init_op_lists(model: Model) -> list[str]:
     """The keys of the JSON files that name the ops which Triton runs at load."""
     parsed = (text_fields.parse(model.files[key].read()) for key in configs(model))
-    names = {_parameter(config, "TF_INIT_OPS_FILE") for config in parsed}
+    names = {parameter(config, "TF_INIT_OPS_FILE") for config in parsed}
     return [key for key in model.files if name_of(key) in names]
 
 
@@ -103,29 +112,28 @@ def updated_init_ops(content: bytes, stand_ins: Callable[[str], list[str]]) -> b
 
 def updated_config(content: bytes, change: InterfaceChange) -> bytes:
     config = text_fields.parse(content)
-    key = _parameter(config, "TF_SIGNATURE_DEF") or DEFAULT_SIGNATURE
+    key = parameter(config, "TF_SIGNATURE_DEF") or DEFAULT_SIGNATURE
     key = key if key in change.signatures else min(change.signatures)
     if (fates := change.signatures[key]) is None:
         raise ModelError(f"Triton serves the signature {key!r}, which the recipe removes")
     return text_fields.edited(content, list(_edits(config, fates)))
 
 
-def _parameter(config: TextField, key: str) -> str:
+def parameter(config: TextField, key: str) -> str:
     named = (each for each in config.all("parameters") if each.get("key") == key)
     return next((each.get("value.string_value") for each in named), "")
 
 
 def _edits(config: TextField, fates: Fates) -> Edits:
-    is_batched = config.get("max_batch_size") not in ("", "0")
     if new := next((fate.name for fate in fates.values() if fate.is_new), None):
         raise ModelError(f"it does not describe the new input {new!r}")
     for side in SIDES:
         for entry in config.all(side):
             if fate := fates.get((side, entry.get("name"))):
-                yield from _follow(entry, "name", "dims", _per_request(fate, is_batched), True)
+                yield from _follow(entry, "name", "dims", _per_request(fate, config), True)
     for sample in config.all("model_warmup"):
         fed = [(each, fates.get(("input", each.get("key")))) for each in sample.all("inputs")]
-        changed = [(each, _per_request(fate, is_batched)) for each, fate in fed if fate]
+        changed = [(each, _per_request(fate, config)) for each, fate in fed if fate]
         if any(_is_misshapen_file(each, fate) for each, fate in changed):
             yield sample, None
             continue
@@ -139,9 +147,9 @@ def _edits(config: TextField, fates: Fates) -> Edits:
                 yield mention, json.dumps(fate.name, ensure_ascii=False).encode()
 
 
-def _per_request(fate: Fate, is_batched: bool) -> Fate:
+def _per_request(fate: Fate, config: TextField) -> Fate:
     """With batching, a config leaves out the first dimension, which Triton sets."""
-    if not (is_batched and fate.dims):
+    if not (is_batched(config) and fate.dims):
         return fate
     if fate.dims[0] != -1:
         raise ModelError(f"max_batch_size needs the first dimension of {fate.name!r} to stay -1")

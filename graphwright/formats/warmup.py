@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from graphwright.errors import ModelError
-from graphwright.formats.crc import masked_crc
+from graphwright.formats.bundle import masked_crc
 from graphwright.formats.interface_change import Fate, InterfaceChange, fits
 from graphwright.graph import wire
 from graphwright.graph.attrs import dims_of

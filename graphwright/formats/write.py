@@ -7,16 +7,17 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
+from google.protobuf import text_format
+
 from graphwright.errors import ModelError, StorageError
 from graphwright.formats import binary
 from graphwright.formats.files import side_path
-from graphwright.formats.read import MAX_GRAPH_BYTES
-from graphwright.formats.text import to_text
+from graphwright.formats.read import MAX_GRAPH_BYTES, MESSAGES
 from graphwright.graph import wire
 from graphwright.graph.blob import Blob, Piece, join, stream
 from graphwright.graph.body import Body, Foreign
 from graphwright.graph.model import GRAPH_PART, Graph, Model
-from graphwright.graph.schema import serialise
+from graphwright.graph.schema import message_class, pool, serialise
 
 _CHUNKS_AHEAD = 8
 
@@ -25,6 +26,11 @@ class Written(NamedTuple):
     path: Path
     sha256: str
     size: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Written":
+        content = Blob.of_file(path)
+        return cls(path, content.sha256(), content.size)
 
 
 def write_model(model: Model, name: str, into: Path) -> dict[str, Written]:
@@ -78,7 +84,10 @@ def model_pieces(model: Model) -> list[Piece]:
         pieces = graphdef_pieces(model.graphs[0])
     if (size := sum(map(len, pieces))) > MAX_GRAPH_BYTES:
         raise ModelError(f"the output would have {size:,} bytes, past protobuf's limit of 2 GiB")
-    return [Blob.of(to_text(join(pieces), model.container))] if model.is_text else pieces
+    if not model.is_text:
+        return pieces
+    message = message_class(MESSAGES[model.container]).FromString(join(pieces))
+    return [Blob.of(text_format.MessageToString(message, descriptor_pool=pool()).encode())]
 
 
 def _meta_graph(graph: Graph) -> list[Piece]:

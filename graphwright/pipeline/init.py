@@ -18,13 +18,14 @@ from graphwright.errors import ConfigError, ModelError
 from graphwright.formats.container import Container
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.listing import name_of
+from graphwright.pipeline.building.build import build
+from graphwright.pipeline.building.live import Live
 from graphwright.pipeline.fetch import fetch
 from graphwright.pipeline.planning.discover import discover
 from graphwright.pipeline.planning.outputs import output_of
 from graphwright.pipeline.planning.plan import list_source
 from graphwright.pipeline.planning.samples import sample_paths
 from graphwright.pipeline.planning.sources import ListedModel
-from graphwright.pipeline.transforming.routes import transform_container
 from graphwright.storage.locations import absolute, local_path, open_store, split
 from graphwright.storage.scratch import scratch_folder
 
@@ -192,7 +193,7 @@ def _obstacle(model: Container, files: ModelFiles, rewrites: object, scratch: Pa
     recipe = parse_recipe({"rewrites": rewrites, "verify": "off"})
     name, into = name_of(output_of(model, None).main), Path(mkdtemp(dir=scratch), "version/model")
     try:
-        return transform_container(model, files, recipe, name, into).rejection
+        return build(model, files, recipe, name, into, Live()).rejection
     except ModelError as error:
         return str(error)
 

@@ -1,6 +1,6 @@
 """Takes one model from its source to a row of results, whatever goes wrong on the way.
 
-Each stage has a module: `plan` makes the job, and this calls `fetch`, `transform` and `publish`.
+Each stage has a module: `plan` makes the job, and this calls `fetch`, `build` and `publish`.
 """
 
 import logging
@@ -16,6 +16,9 @@ from graphwright.errors import GraphwrightError, ModelError, StorageError, Trans
 from graphwright.formats.files import is_shared
 from graphwright.formats.listing import folder_of, name_of
 from graphwright.graph.change import Change
+from graphwright.pipeline.building.build import Built, build
+from graphwright.pipeline.building.exports import placed
+from graphwright.pipeline.building.live import Live
 from graphwright.pipeline.fetch import fetch, fetch_carried, require_links_within, with_source_modes
 from graphwright.pipeline.opening import fetch_graph
 from graphwright.pipeline.planning.job import Job, Run
@@ -35,9 +38,6 @@ from graphwright.pipeline.publishing.record import (
     record_unpublished,
 )
 from graphwright.pipeline.publishing.together import Waiting
-from graphwright.pipeline.transforming.exports import placed
-from graphwright.pipeline.transforming.routes import transform_container
-from graphwright.pipeline.transforming.transform import Transformed
 from graphwright.runtime.progress import stage
 from graphwright.storage.locations import open_store
 from graphwright.storage.scratch import scratch_folder
@@ -88,7 +88,7 @@ def _attempt(job: Job, run: Run, started: float) -> Result | Waiting | None:
     try:
         with scratch_folder() as scratch:
             previous = previous_results(job)
-            made = _transform(job, run, previous, scratch)
+            made = _build(job, run, previous, scratch)
             return _conclude(job, run, made, previous, scratch, started)
     except OSError as error:
         where = error.filename or tempfile.gettempdir()
@@ -99,7 +99,7 @@ def _attempt(job: Job, run: Run, started: float) -> Result | Waiting | None:
         raise GraphwrightError("ran out of memory") from None
 
 
-def _transform(job: Job, run: Run, previous: list[Result], scratch: Path) -> Transformed:
+def _build(job: Job, run: Run, previous: list[Result], scratch: Path) -> Built:
     store, fetched = open_store(job.source), scratch / "source"
     with stage("fetch"):
         files = fetch(store, job.found, fetched)
@@ -107,21 +107,16 @@ def _transform(job: Job, run: Run, previous: list[Result], scratch: Path) -> Tra
     into.mkdir(parents=True)
     # Outside a repository, two models can have the same name.
     last = [each for each in previous if each.source_uri == job.source_uri]
-    last_outputs = [name for each in last for name in each.source_outputs or ()]
     name, uri = name_of(job.output.main), live_uri(job, previous if job.repository else last)
-    fetch_live = partial(fetch_graph, uri, scratch / "last") if uri else None
+    live = Live(
+        source_outputs=[name for each in last for name in each.source_outputs or ()],
+        fetch=partial(fetch_graph, uri, scratch / "last") if uri else None,
+        is_forced=run.force,
+        candidates=[tried for each in last for tried in each.candidates],
+        changed_nodes=partial(_changed_nodes, job, last),
+    )
     try:
-        made = transform_container(
-            job.found.container,
-            files,
-            job.recipe.recipe,
-            name,
-            into,
-            last_outputs,
-            fetch_live,
-            run.force,
-            last_candidates=[tried for each in last for tried in each.candidates],
-        )
+        made = build(job.found.container, files, job.recipe.recipe, name, into, live)
     except ModelError as error:
         # A local file is read where it lies, so it may have been replaced under the reader.
         job.require_unchanged_source()
@@ -130,8 +125,17 @@ def _transform(job: Job, run: Run, previous: list[Result], scratch: Path) -> Tra
     return made
 
 
+def _changed_nodes(job: Job, results: list[Result]) -> list[str | None]:
+    from graphwright.audit.history import History
+
+    assert job.audit is not None  # There is no earlier result without one.
+    log = AuditLog(job.audit)
+    journals = History.recent(log, [job.model]).changes(results)
+    return [change.node for _, changes in journals for change in changes]
+
+
 def _conclude(
-    job: Job, run: Run, made: Transformed, previous: list[Result], scratch: Path, started: float
+    job: Job, run: Run, made: Built, previous: list[Result], scratch: Path, started: float
 ) -> Result | Waiting | None:
     rejection = made.rejection or _downgrade(job, run, made, previous)
     row = job_columns(job, run) | measured_columns(made)
@@ -180,7 +184,7 @@ def _sealed(result: Result, changes: list[Change]) -> Result:
     return result
 
 
-def _names_in_place(job: Job, made: Transformed) -> dict[str, str]:
+def _names_in_place(job: Job, made: Built) -> dict[str, str]:
     """The path that each file to publish has from the graph file's folder."""
     output, folder = job.output, f"/{folder_of(job.output.main)}"
     exports = {name for each in made.exports for name in each["files"]}
@@ -207,7 +211,7 @@ def _export_in_place(job: Job, export: Export, names: dict[str, str]) -> Export:
     return moved
 
 
-def _shared_edits(made: Transformed) -> tuple[int, int]:
+def _shared_edits(made: Built) -> tuple[int, int]:
     """Sorts the versions of a model by how much their rewrites have taken out of shared files."""
     fields = {field for each in made.changes for field in each.fields or ()}
     edited = [
@@ -216,7 +220,7 @@ def _shared_edits(made: Transformed) -> tuple[int, int]:
     return len(edited), -sum(edited)
 
 
-def _downgrade(job: Job, run: Run, made: Transformed, previous: list[Result]) -> str | None:
+def _downgrade(job: Job, run: Run, made: Built, previous: list[Result]) -> str | None:
     is_guarded = job.recipe.recipe.verify.mode == "auto" and not run.force
     if is_guarded and made.verification == "unverified" and has_verified_output(job, previous):
         return (

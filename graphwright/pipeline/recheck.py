@@ -18,15 +18,16 @@ from graphwright.graph.node import PLACEHOLDER_OPS
 from graphwright.graph.tensor import Tensor
 from graphwright.passes.convert import graphs_kept
 from graphwright.passes.recipe_tensors import resolve_interfaces
-from graphwright.pipeline.fetch import fetch_model
-from graphwright.pipeline.opening import opened
-from graphwright.pipeline.transforming.scores import (
+from graphwright.pipeline.building.build import rewrite
+from graphwright.pipeline.building.scores import (
     OUTPUT,
     SOURCE,
     below_least_accuracy,
     measurements,
 )
-from graphwright.pipeline.transforming.transform import local_samples, rewrite
+from graphwright.pipeline.building.verdicts import local_samples
+from graphwright.pipeline.fetch import fetch_model
+from graphwright.pipeline.opening import opened
 from graphwright.runners.litert import LiteRtRunner
 from graphwright.runners.measure import Cost
 from graphwright.runners.onnx import OnnxRunner

@@ -45,7 +45,9 @@ def import_onnxruntime() -> Any:
 def _port(found: Any) -> Port:
     # It shows an unknown rank as it does a scalar.
     dims = tuple(size if isinstance(size, int) else -1 for size in found.shape)
-    return Port(found.name, found.name, True, dims or None)
+    dtype = found.type.removeprefix("tensor(").removesuffix(")")
+    dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
+    return Port(found.name, found.name, True, dims or None, dtype=dtype)
 
 
 def _as_text(value: Any) -> Any:

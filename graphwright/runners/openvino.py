@@ -62,4 +62,5 @@ def _port(tensor: Any) -> Port:
     dims = None
     if shape.rank.is_static:
         dims = tuple(size.get_length() if size.is_static else -1 for size in shape)
-    return Port(names[0], names[-1], True, dims)
+    dtype = "string" if (kind := tensor.element_type).to_string() == "string" else kind.to_dtype()
+    return Port(names[0], names[-1], True, dims, dtype=str(dtype))

@@ -80,6 +80,7 @@ class Port(NamedTuple):
 
     `is_key` says that the name is a signature's key. Otherwise it is a tensor's, such as `x:0`.
     `usual_shape` is one on which an input is known to work, and `range` its stated domain.
+    `dtype` is the name of its type in a file, where a runner has read that.
     """
 
     name: str
@@ -88,6 +89,7 @@ class Port(NamedTuple):
     dims: Dims = None
     usual_shape: tuple[int, ...] = ()
     range: tuple[float, float] | None = None
+    dtype: str = ""
 
 
 class Runner(ABC):

@@ -21,8 +21,6 @@ from unittest.mock import patch
 from uuid import UUID
 
 from graphwright.errors import ModelError
-from graphwright.formats.files import ModelFiles
-from graphwright.formats.keras_file import loadable
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.keras_config import ConfigReader
 from graphwright.runtime.program import Feeds
@@ -35,36 +33,36 @@ _KERAS_2_ACTIVATIONS = ("leaky_relu", "log_softmax", "relu6", "silu")
 
 
 @dataclass(frozen=True)
-class KerasExport:
-    """`files` are the SavedModel's, and `exporter` names the versions that made it."""
+class KerasModel:
+    """Its methods raise ModelError."""
 
-    files: ModelFiles
-    exporter: str
     _source: str
     _call: Callable[..., Any]
 
+    def export(self, folder: Path) -> str:
+        """Write its SavedModel, and name the versions that made it."""
+        try:
+            return str(self._call(_export, self._source, str(folder)))
+        except ChildLostError as error:
+            raise ModelError(f"Keras {error} while it exported the model") from None
+
     def run(self, trials: list[list[Feeds]]) -> list[list[Feeds]]:
-        """What the Keras model returns at each step of each trial, by the signature's keys."""
+        """What it returns at each step of each trial, by the keys of its export's signature."""
         results: list[list[Feeds]] = self._call(_run, self._source, trials)
         return results
 
 
 @contextmanager
-def keras_export(path: Path, scratch: Path) -> Iterator[KerasExport]:
-    """Raises ModelError. The model stays loaded until the block ends."""
-    scratch.mkdir(parents=True, exist_ok=True)
-    (source, most_bytes), folder = loadable(path, scratch), scratch / "export"
-    settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": str(scratch), "PYTHONHASHSEED": "0"}
+def keras_model(source: Path, most_bytes: int) -> Iterator[KerasModel]:
+    """`source` is an HDF5 file or an unpacked archive, in a scratch folder of its own."""
+    home = str(source.parent)
+    settings = {"KERAS_BACKEND": "tensorflow", "KERAS_HOME": home, "PYTHONHASHSEED": "0"}
     with new_sandbox(settings) as call:
         try:
             call(_require_own_weights, str(source), most_bytes)
-            exporter = call(_export, str(source), str(folder))
         except ChildLostError as error:
-            raise ModelError(f"Keras {error} while it exported the model") from None
-        found = sorted(each for each in folder.rglob("*") if each.is_file())
-        side = {each.relative_to(folder).as_posix(): each for each in found}
-        main = side.pop("saved_model.pb")
-        yield KerasExport(ModelFiles(main, main.name, side), exporter, str(source), call)
+            raise ModelError(f"HDF5's library {error} while it read the weights") from None
+        yield KerasModel(str(source), call)
 
 
 @contextmanager

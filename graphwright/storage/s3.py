@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from boto3.s3.transfer import OSUtils, TransferConfig  # type: ignore[attr-defined]
 from botocore.exceptions import ClientError
-from botocore.utils import get_environ_proxies  # type: ignore[attr-defined]
+from botocore.utils import get_environ_proxies
 
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.aws import BodyCutError, caller_identity, connect, explained, is_transient

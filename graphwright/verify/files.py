@@ -168,10 +168,7 @@ class FileCheck:
 
     def of_another_tool(self, file: FileRunner) -> tuple[Verdict, FileRunner, Baseline]:
         """It may be lossy if there is a budget. Raises UnverifiedError where nothing is shown."""
-        try:
-            fed, fetched = self._verifier.baselines.limits.call(file.size, _ports, file)
-        except (RunError, ChildLostError) as error:
-            raise ModelError(f"{file.title} cannot load {file.path.name}: {error}") from None
+        fed, fetched = file_ports(self._verifier, file)
         aliases = {key: self._specs[key].names for key in self.inputs}
         taken = _matched(self.inputs, aliases, fed, "input")
         if spare := [port.name for port in fed if port not in taken.values()]:
@@ -197,6 +194,14 @@ class FileCheck:
         elif finding.difference:
             finding.difference += " If the file is quantised, give a recipe with `verify.budget`."
         return verdict_on([finding], budget, [*self.notes(baseline, inputs)]), runner, baseline
+
+
+def file_ports(verifier: Verifier, file: FileRunner) -> tuple[list[Port], list[Port]]:
+    """Its inputs and outputs, as its runtime reports them."""
+    try:
+        return verifier.baselines.limits.call(file.size, _ports, file)
+    except (RunError, ChildLostError) as error:
+        raise ModelError(f"{file.title} cannot load {file.path.name}: {error}") from None
 
 
 def _ports(file: FileRunner) -> tuple[list[Port], list[Port]]:

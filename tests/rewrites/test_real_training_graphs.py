@@ -9,9 +9,11 @@ from graphwright.config.recipe import parse_recipe
 from graphwright.errors import ModelError
 from graphwright.formats.files import ModelFiles
 from graphwright.formats.read import read_model
+from graphwright.formats.registry import file_container
 from graphwright.graph.interface import default_interface
 from graphwright.graph.ports import entry_points
-from graphwright.pipeline.transforming.transform import transform
+from graphwright.pipeline.building.build import build
+from graphwright.pipeline.building.live import Live
 from support.graphs import files_of, rewritten, run, v1
 from support.saved import call, restore_and_run
 from support.shared import CASES, CORPUS, corpus, needs_shared
@@ -39,11 +41,13 @@ def training_ops(model):
     return found + ["Switch"] * (ops.count("Switch") - ops.count("NextIteration"))
 
 
+def built(files, recipe, tmp_path):
+    return build(file_container(files.name), files, recipe, files.name, tmp_path / "a/b", Live())
+
+
 def transformed(path, rewrites, tmp_path, **recipe):
     files = files_of(path)
-    done = transform(
-        files, parse_recipe({"rewrites": rewrites, **recipe}), files.name, tmp_path / "a/b"
-    )
+    done = built(files, parse_recipe({"rewrites": rewrites, **recipe}), tmp_path)
     assert done.verification == "equivalent", done.verification_detail
     side = {name: file.path for name, file in done.files.items() if name != files.name}
     return read_model(ModelFiles(done.files[files.name].path, files.name, side))
@@ -118,7 +122,7 @@ def test_saved_models_and_checkpoints_still_load_and_agree(tmp_path, entry):
     rewrites = [AUTO, *rewrites] if entry["training_flags"] else rewrites
     recipe = parse_recipe({"rewrites": rewrites, "outputs": outputs_of(entry)})
     files = files_of(path)
-    done = transform(files, recipe, files.name, tmp_path / "a/b")
+    done = built(files, recipe, tmp_path)
     assert done.verification in ("identical", "equivalent"), done.verification_detail
     output = rewritten(files, *recipe.rewrites, outputs=recipe.outputs)
     if not path.is_dir():

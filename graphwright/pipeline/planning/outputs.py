@@ -68,8 +68,17 @@ def export_label(output: Container, key: str) -> str | None:
     return label if key.startswith(f"{stem}.") and "/" not in label else None
 
 
+def missing_config(model: Container) -> str | None:
+    """Where the config would be of a model that Triton serves without one."""
+    if model.host or not _TRITON_SAVED_MODEL.search(model.model):
+        return None
+    return next(Triton.folders_for(model.model)) + Triton.marker
+
+
 def with_exports(output: Container, recipe: Recipe) -> Container:
     """The output, with the files of its exports among its own."""
+    if recipe.triton_backend and (config := missing_config(output)):
+        output = replace(output, shared=(config,))
     names = [name for each in recipe.export for name in export_names(each, name_of(output.main))]
     keys = (export_key(output, name) for name in names)
     return replace(output, side=tuple(dict.fromkeys([*output.side, *keys]))) if names else output

@@ -10,8 +10,8 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result, tensorflow_version
 from graphwright.errors import GraphwrightError, ModelError
 from graphwright.formats.listing import name_of
+from graphwright.pipeline.building.build import Built
 from graphwright.pipeline.planning.job import Job, Run
-from graphwright.pipeline.transforming.transform import Transformed
 from graphwright.runtime.child import ChildLostError
 
 
@@ -58,7 +58,7 @@ def job_columns(job: Job, run: Run) -> dict[str, Any]:
     }
 
 
-def measured_columns(made: Transformed) -> dict[str, Any]:
+def measured_columns(made: Built) -> dict[str, Any]:
     return {
         "source_sha256": made.source_sha256,
         "source_outputs": made.source_outputs,

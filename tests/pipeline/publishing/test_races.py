@@ -82,16 +82,14 @@ def test_a_source_replaced_during_its_download(s3_site, proxy, bucket, output_of
 def test_a_source_replaced_while_it_is_rewritten(site, monkeypatch, output_of, first):
     site.upload({"m.pb": first})
     newer = {"m.pb": graph_file(7)}
-    once_before(monkeypatch, process, "transform_container", lambda: site.upload(newer))
+    once_before(monkeypatch, process, "build", lambda: site.upload(newer))
     assert site.run().statuses == {"m.pb": "published"}
     assert (site.outputs(), site.audit_outcomes()) == (output_of(newer), ["replayed"])
 
 
 def test_an_asset_that_arrives_late_is_not_left_out(site, monkeypatch):
     site.upload(saved_model(), under="m/")
-    once_before(
-        monkeypatch, process, "transform_container", lambda: site.upload({"m/assets/late": b""})
-    )
+    once_before(monkeypatch, process, "build", lambda: site.upload({"m/assets/late": b""}))
     assert site.run().published == ["m"]
     assert ("m/assets/late" in site.outputs(), site.plan().jobs) == (True, [])
 

@@ -19,7 +19,7 @@ from graphwright.export.setting import FLOAT, Setting
 from graphwright.export.stamps import stamp
 from graphwright.export.target import ConversionError, Target
 from graphwright.graph.dtypes import Array, is_float
-from graphwright.pipeline.transforming.scores import below_least_accuracy
+from graphwright.pipeline.building.scores import below_least_accuracy
 from graphwright.runners.runner import FileRunner, RunError
 from graphwright.runtime.program import Feeds
 from graphwright.verify.baseline import Baseline

@@ -9,13 +9,13 @@ from graphwright.audit.rows import Candidate, Export, Measurement
 from graphwright.config.recipe import Recipe
 from graphwright.export.setting import SETTINGS, Setting
 from graphwright.formats.write import Written
-from graphwright.graph.blob import Blob
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Model
 from graphwright.passes.sequence import Rewritten, step
+from graphwright.pipeline.building.live import Live
+from graphwright.pipeline.building.scores import below_least_accuracy, measurements
+from graphwright.pipeline.building.search import Tried
 from graphwright.pipeline.planning.outputs import export_names
-from graphwright.pipeline.transforming.scores import below_least_accuracy, measurements
-from graphwright.pipeline.transforming.search import Tried
 from graphwright.rewrites.compress import Compress
 from graphwright.runtime.progress import stage
 from graphwright.verify.check import Verifier
@@ -40,12 +40,13 @@ def exported_from(
 
 @dataclass
 class Exports:
-    """A row for each export, and the files of those that are verified."""
+    """A row for each export, the files of those that are verified, and Triton's configs."""
 
     rows: list[Export] = field(default_factory=list)
     files: dict[str, Written] = field(default_factory=dict)
     measurements: list[Measurement] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
+    configs: dict[str, Written] = field(default_factory=dict)
     rejection: str | None = None
 
 
@@ -56,12 +57,12 @@ def make_exports(
     recipe: Recipe,
     rewritten: Rewritten,
     main: Path,
-    is_forced: bool,
-    live: Sequence[Candidate],
+    live: Live,
 ) -> Exports:
-    """They lie beside `main`, the output's graph file. `live` are the live output's candidates."""
+    """They lie beside `main`, the output's graph file."""
     # Imported here, because most recipes have no export and it takes time.
-    from graphwright.pipeline.transforming.exporter import export
+    from graphwright.pipeline.building.exporter import export
+    from graphwright.pipeline.building.triton import as_served, switch_backend
 
     is_lossy = any(claim.intent.is_lossy for claim in rewritten.claims)
     steps = (each for each in recipe.rewrites if isinstance(each, Compress) and is_lossy)
@@ -69,16 +70,17 @@ def make_exports(
     for target in recipe.export:
         names = export_names(target, main.name)
         name, path = target.export_name, main.with_name(names[0])
+        is_served, choice = recipe.serves(target), _choice(live.candidates, name)
+        served, ports = as_served(target, rewritten.model) if is_served else (target, {})
         with stage(f"export {name}"):
-            made = export(verifier, model, claims, target, path, compressed, _choice(live, name))
+            made = export(verifier, model, claims, served, path, compressed, choice, ports)
         exports.candidates += (_candidate(name, *each) for each in enumerate(made.tried))
         verdict = made.verdict
-        if verdict and not (made.error or is_forced) and verdict.evidence == "labelled":
+        if verdict and not (made.error or live.is_forced) and verdict.evidence == "labelled":
             error = below_least_accuracy(verdict, recipe.verify)
             made = replace(made, status="rejected", error=error) if error else made
         paths = [] if made.error else [main.with_name(name) for name in names]
-        blobs = {path: Blob.of_file(path) for path in paths}
-        files = {path.name: Written(path, b.sha256(), b.size) for path, b in blobs.items()}
+        files = {path.name: Written.of(path) for path in paths}
         size = sum(file.size for file in files.values())
         exports.files |= files
         exports.rows.append(
@@ -109,6 +111,9 @@ def make_exports(
             for reason in warnings:
                 context.editor.warn(context.graph.main, None, reason)
     exports.rejection = "; ".join(failures) or None
+    for target in filter(recipe.serves, () if failures else recipe.export):
+        path = main.with_name(export_names(target, main.name)[0])
+        exports.configs = switch_backend(rewritten, verifier, target, path, main.parent)
     return exports
 
 

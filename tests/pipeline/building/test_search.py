@@ -4,7 +4,7 @@ import pytest
 
 from graphwright.errors import ModelError
 from graphwright.export.setting import DYNAMIC, FLOAT, INTEGER_ONLY, SETTINGS, Setting
-from graphwright.pipeline.transforming.search import search
+from graphwright.pipeline.building.search import search
 from graphwright.verify.metrics import Figure
 
 HALF, WEIGHTS, INT8 = Setting("float16"), Setting("int8"), Setting("int8", "int8")

@@ -13,8 +13,8 @@ from keras import layers
 
 from graphwright import apply_recipe
 from graphwright.pipeline.init import examine
-from graphwright.pipeline.transforming import from_keras
 from graphwright.runtime.keras_config import ConfigReader
+from graphwright.runtime.keras_model import KerasModel
 from support.containers import saved_model
 from support.repository import tree, write_tree
 
@@ -99,24 +99,15 @@ def test_a_stateful_layer_is_published_at_rest_and_keeps_its_state(tmp_path):
 
 def test_an_export_that_is_not_the_keras_model_is_rejected(tmp_path, monkeypatch):
     dense = keras.Sequential([keras.Input((2,), name="x"), layers.Dense(1)])
-    path, export = saved(dense, tmp_path / "m.keras"), from_keras.keras_export
+    path, export = saved(dense, tmp_path / "m.keras"), KerasModel.export
 
-    def of_other_weights(*arguments):
-        exporting = export(*arguments)
+    def of_other_weights(model, folder):
+        exporter = export(model, folder)
+        dense.layers[0].bias.assign([0.5])
+        dense.export(folder, verbose=False)
+        return exporter
 
-        class Faulty:
-            def __enter__(self):
-                made = exporting.__enter__()
-                dense.layers[0].bias.assign([0.5])
-                dense.export(made.files.main.parent, verbose=False)
-                return made
-
-            def __exit__(self, *error):
-                return exporting.__exit__(*error)
-
-        return Faulty()
-
-    monkeypatch.setattr(from_keras, "keras_export", of_other_weights)
+    monkeypatch.setattr(KerasModel, "export", of_other_weights)
     result = apply_recipe(path, {}, output=tmp_path / "out").result
     assert (result.status, result.verification) == ("rejected", "different")
     assert "in Keras" in result.error and not (tmp_path / "out").exists()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from graphwright import apply_recipe, load_model
-from graphwright.formats import archive
+from graphwright.formats import archive, packing
 from support.containers import TRITON_CONFIG, graph_file, saved_model
 from support.manual import run_commands
 from support.saved import call
@@ -138,12 +138,10 @@ def test_an_archive_in_which_nothing_changes_is_copied(fleet):
 
 
 def test_replay_notices_a_member_that_no_row_changed(fleet, monkeypatch):
-    from graphwright.pipeline.transforming import from_archive
-
     def tampering(source, files, path):
-        archive.pack(source, files | {"code/inference.py": files["é.txt"]}, path)
+        packing.pack(source, files | {"code/inference.py": files["é.txt"]}, path)
 
-    monkeypatch.setattr(from_archive, "pack", tampering)
+    monkeypatch.setattr(archive, "pack", tampering)
     fleet.upload({"m.zip": zipped(contents())})
     assert (fleet.run().published, fleet.audit_outcomes()) == (["m.zip"], ["fault"])
 
@@ -204,9 +202,9 @@ def test_a_zips_names_keep_their_bytes(tmp_path, encoding):
     for stand_in, name in stand_ins.items():
         content = content.replace(stand_in, name)
     (tmp_path / "m.zip").write_bytes(content)
-    source = archive.unpack(tmp_path / "m.zip", tmp_path / "in")
+    source = packing.unpack(tmp_path / "m.zip", tmp_path / "in")
     (graph,) = (key for key in source.files if key.endswith("m.pb"))
-    archive.pack(source, source.files | {f"{graph}.new": source.files[graph]}, tmp_path / "out.zip")
+    packing.pack(source, source.files | {f"{graph}.new": source.files[graph]}, tmp_path / "out.zip")
     after = members((tmp_path / "out.zip").read_bytes())
     assert after.pop((folder + b"/m.pb.new").decode("cp437"))[2] == graph_file()
     assert after == members(content)
@@ -216,12 +214,12 @@ def test_a_zip_may_use_bzip2(tmp_path):
     content = np.random.default_rng(0).bytes(5000) * 3
     with zipfile.ZipFile(path := tmp_path / "m.zip", "w", zipfile.ZIP_BZIP2) as made:
         made.writestr("a", content)
-    assert archive.unpack(path, tmp_path / "in").files["a"].read_bytes() == content
+    assert packing.unpack(path, tmp_path / "in").files["a"].read_bytes() == content
 
 
 def test_a_zip_is_measured_before_any_of_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "ALWAYS_ALLOWED_BYTES", 1000)
+    monkeypatch.setattr(packing, "ALWAYS_ALLOWED_BYTES", 1000)
     (path := tmp_path / "m.zip").write_bytes(zipped({"a": b"a", "zeros": bytes(1 << 20)}))
-    with pytest.raises(archive.ModelError, match="100 times its own size"):
-        archive.unpack(path, tmp_path / "into")
+    with pytest.raises(packing.ModelError, match="100 times its own size"):
+        packing.unpack(path, tmp_path / "into")
     assert not (tmp_path / "into").exists()

@@ -1,7 +1,7 @@
 """Makes each export, runs it in its own runtime, and has it judged against the source."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -22,8 +22,8 @@ from graphwright.graph.model import Model, Side
 from graphwright.graph.narrowing import Narrow
 from graphwright.graph.node import Edge
 from graphwright.passes.convert import graphs_kept
-from graphwright.pipeline.transforming.candidates import Files
-from graphwright.pipeline.transforming.search import Tried, search
+from graphwright.pipeline.building.candidates import Files
+from graphwright.pipeline.building.search import Tried, search
 from graphwright.rewrites.cluster.svdf import SVDF
 from graphwright.runners.measure import Cost
 from graphwright.runners.runner import FileRunner, Port
@@ -68,13 +68,15 @@ def export(
     path: Path,
     compressed: Narrow | None = None,
     live: Setting | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> Exported:
     """Write the target's file of an output.
 
     `compressed` is how `compress` stores weights, and `live` what the last search chose.
+    `names` gives some of its inputs and outputs other names.
     """
     try:
-        return _Export(verifier, output, claims, target, path).made(compressed, live)
+        return _Export(verifier, output, claims, target, path, names or {}).made(compressed, live)
     except DifferenceError as error:
         return _rejected(target, Verdict("different", str(error)))
     except UnverifiedError as error:
@@ -91,7 +93,13 @@ def _rejected(target: Target, verdict: Verdict) -> Exported:
 
 class _Export:
     def __init__(
-        self, verifier: Verifier, output: Model, claims: list[Claim], target: Target, path: Path
+        self,
+        verifier: Verifier,
+        output: Model,
+        claims: list[Claim],
+        target: Target,
+        path: Path,
+        names: Mapping[str, str],
     ) -> None:
         self.target, self.path, self.limits = target, path, verifier.baselines.limits
         self.budget = target.budget or verifier.options.budget
@@ -102,6 +110,9 @@ class _Export:
         # A plug-in's lossy step is in the graph that is converted.
         self.float_budget = self.budget if claim.intent.is_lossy else None
         check = self.check = FileCheck(verifier, self.output, claim, target.signature)
+        for ports in (check.inputs, check.outputs):
+            for key, port in (each for each in ports.items() if each[1].name in names):
+                ports[key] = port._replace(name=names[port.name], is_key=True)
         keys = dict(check.outputs)
         apart = target.named_apart([*check.inputs.values()], [*keys.values()])
         check.outputs = dict(zip(keys, apart, strict=True))

@@ -1,1 +1,0 @@
-"""From a model's local files to its verified output's, whatever its container."""
