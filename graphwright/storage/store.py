@@ -64,6 +64,7 @@ class Replacement:
     checksums: the SHA-256 of each of `files`, by which an undoing tells them from anyone else's.
     seen: what these files must still be. Any other of `files` must be absent.
     gates: the files that loaders open first. None of them may load while the change is partial.
+    leading: new files that make a new folder fit to load. They are the first in, and the last out.
     model_folder: a folder that is one model, whatever else lies in it.
     scratch: files under this folder may be moved.
     metadata: what to store with each new file, where the store has a place for it.
@@ -75,6 +76,7 @@ class Replacement:
     remove: Sequence[str] = ()
     seen: Mapping[str, Entry] = field(default_factory=dict)
     gates: Collection[str] = ()
+    leading: Sequence[str] = ()
     model_folder: str | None = None
     scratch: Path | None = None
     metadata: Mapping[str, Mapping[str, str]] = field(default_factory=dict)

@@ -15,7 +15,7 @@ import time
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.storage.heartbeat import heartbeat
@@ -57,6 +57,7 @@ class _Journal:
     main: str
     tokens: dict[str, str | None] = field(default_factory=dict)
     gates: list[str] = field(default_factory=list)
+    leading: list[str] = field(default_factory=list)
     checksums: dict[str, str] | None = None
     holder: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -151,8 +152,8 @@ class _Swap:
         copies = in_parallel(lambda key: store.copy(seen[key], self._idle.key("old", key)), old)
         if any(key in seen for key in gates):
             store.put(f"{self._folder}notice", NOTICE)
-        checksums = dict(self._replacement.checksums)
-        self._write_lock(replace(self._idle, tokens=tokens, gates=gates, checksums=checksums))
+        leading, checksums = list(self._replacement.leading), dict(self._replacement.checksums)
+        self._write_lock(_Journal(self._folder, self._idle.main, tokens, gates, leading, checksums))
         return dict(zip(old, copies, strict=True))
 
     def _apply(self, new: dict[str, Entry], old: dict[str, Entry]) -> list[Entry]:
@@ -161,7 +162,8 @@ class _Swap:
 
         gates, remove = self._journal.gates, self._replacement.remove
         _close(self._store, self._journal, [key for key in gates if key in old])
-        written = in_parallel(place, [key for key in new if key not in gates])
+        written = list(map(place, leading := self._journal.leading))
+        written += in_parallel(place, new.keys() - {*gates, *leading})
         if remove:
             self._require_lock()
             self._store.delete(remove)
@@ -241,7 +243,8 @@ def _undo(store: Store, journal: _Journal) -> None:
                 _close(store, journal, [key])
                 altered.add(key)
     store.delete(key for key in created if key in gates)
-    store.delete(key for key in created if key not in gates)
+    store.delete(set(created) - {*gates, *journal.leading})
+    store.delete(key for key in created if key in journal.leading)
     put_back(altered.difference(gates))
     put_back(altered.intersection(gates))
 

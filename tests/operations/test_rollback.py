@@ -1,10 +1,14 @@
 """`keep`, `rollback` and `withdraw`."""
 
+import json
 from itertools import count
+from pathlib import Path
 
 import pytest
 
+from graphwright.config.pipeline import load_pipeline
 from graphwright.pipeline.publishing.upkeep import drop_old_outputs
+from graphwright.rewrites.freeze.rewrite import Freeze
 from support.answering import answer_of, answering
 from support.audit import audit, audit_json
 from support.containers import TRITON_CONFIG, graph_file
@@ -200,3 +204,24 @@ def test_after_a_kill_the_same_command_finishes(
         if not was_killed:
             break
     assert step >= 6
+
+
+def test_a_hold_outlasts_all_but_other_bytes(site, ask, monkeypatch):
+    after_a_bad_night(site, {"a.pb": graph_file(2)})
+    ask(site, "rollback", "--run", "last")
+    site.raw.delete(["a.pb"])
+    site.upload({"a.pb": graph_file(2)})
+    if not site.root.startswith("s3://"):
+        Path(site.raw.uri("a.pb")).chmod(0o600)
+    monkeypatch.setattr(Freeze, "version", "next")
+    assert site.run().plan.held == ["a.pb"]
+    assert len(graph_file(2)) == len(graph_file(4))
+    site.upload({"a.pb": graph_file(4)})
+    assert site.run().published == ["a.pb"]
+
+
+def test_two_outputs_are_kept_unless_the_file_says_otherwise(local_site):
+    body = json.loads((path := local_site.file()).read_text())
+    del body["keep"]
+    path.write_text(json.dumps(body))
+    assert load_pipeline(path).keep == 2

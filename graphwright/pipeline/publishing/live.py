@@ -1,6 +1,7 @@
 """What is in a destination now, and what the audit log says was put there."""
 
 import logging
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -87,7 +88,7 @@ def namesakes(place: Placement) -> list[Result]:
     """
     if place.audit is None:
         return []
-    log, stem = AuditLog(place.audit), _stem(place.model)
+    log, stem = AuditLog(place.audit), stem_of(place.model)
     own = keys.model_folder("commits", place.repository)
     start = keys.model_folder("commits", place.repository, stem).removeprefix(own)[:-1]
     commits = []
@@ -96,13 +97,42 @@ def namesakes(place: Placement) -> list[Result]:
             folder + start + "/", recursive=False
         )
         for model, newest in newest_commits(listed).items():
-            if _stem(model) == stem and (folder, model) != (own, place.model):
+            if stem_of(model) == stem and (folder, model) != (own, place.model):
                 commits += newest
     return [each for each in read_commits(log, commits) if published_files(each, place.destination)]
 
 
-def _stem(model: str) -> str:
+def stem_of(model: str) -> str:
     return folder_of(model) + (name_of(model).partition(".")[0] or name_of(model))
+
+
+def scope(key: str, model: str) -> str:
+    """The folder under which lie all the models that share a file with this one."""
+    return folder_of(os.path.commonprefix([key, model]))  # noqa: RUF071  Keys, and not paths.
+
+
+def has_published_neighbour(place: Placement, shared: Iterable[str]) -> bool:
+    """Whether another model that may share one of these files has ever been published."""
+    folder = min((scope(key, place.model) for key in shared), key=len)
+    prefix = keys.model_folder("commits", place.repository, folder[:-1] or None)
+    commits = AuditLog(place.audit or "").store.scan(prefix)
+    return any(keys.split_record(each.key)[0] != place.model for each in commits)
+
+
+def is_published_nearby(place: Placement, key: str, sha256: str | None) -> bool:
+    """Whether a live output that may share a file with this model lists it with this checksum."""
+    if place.audit is None:
+        return False
+    log, own = AuditLog(place.audit), keys.model_folder("commits", place.repository)
+    inside = keys.model_folder("commits", place.repository, scope(key, place.model)[:-1] or None)
+    for folder in log.store.folders("commits/"):
+        newest = newest_commits(log.store.scan(folder + inside.removeprefix(own)))
+        for model in sorted(newest, key=lambda model: model.count("/")):
+            results = read_commits(log, newest[model])
+            files = (file for each in results for file in published_files(each, place.destination))
+            if any((file.key, file.sha256) == (key, sha256) for file in files):
+                return True
+    return False
 
 
 def live_uri(place: Placement, previous: list[Result]) -> str | None:

@@ -20,7 +20,7 @@ from graphwright.formats.saved_model import SAVED_MODEL_NAMES
 from graphwright.graph.change import Change
 from graphwright.pipeline.planning.outputs import export_label, export_stem, own_files
 from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files
-from graphwright.pipeline.publishing.live import LiveFiles, namesakes
+from graphwright.pipeline.publishing.live import LiveFiles, is_published_nearby, namesakes, stem_of
 from graphwright.storage.locations import contains, local_path
 
 
@@ -66,15 +66,24 @@ class Footprint:
         self.delivery, self._live = delivery, live
         self._place, self._wanted = delivery.place, delivery.wanted
         self._is_named = self._place.repository is None
-        self._own = self._files_of(delivery.previous)
+        self.replaced = list(filter(self._is_in_its_place, delivery.previous))
+        self._own = self._files_of(self.replaced)
         self._require_within_its_place()
         live.read_ahead([*self._wanted, *self._own])
         self.write = [key for key in self._wanted if self._must_write(key)]
-        self.replaced = [each for each in delivery.previous if self._files_of([each])]
         self.replaced += self._predecessors()
         self.remove, self.released, self.left = list[str](), list[str](), list[str]()
         self._drop_the_rest()
         self.displaced = self._displace(force)
+
+    def _is_in_its_place(self, result: Result) -> bool:
+        """It may have had another format. What went to another `-o` or destination stays there."""
+        place, files = self._place, published_files(result, self._place.destination)
+        if self._is_named or not files:
+            return bool(files) and result.output_uri == self.delivery.result.output_uri
+        main = files[-1].key
+        is_near = "/" not in main if place.model == "." else main.startswith(stem_of(place.model))
+        return is_near or not place.takes_over
 
     def _require_within_its_place(self) -> None:
         output, store = self._place.output, self._live.store
@@ -126,7 +135,7 @@ class Footprint:
             if not self._is_listed(key):
                 self.left += [] if key in self.left or self._holder(key) else [key]
             elif file.is_shared:
-                self.released.append(key)
+                self.released += [] if self._is_named else [key]
             elif not self._holder(key):
                 self.remove.append(key)
         near = [entry.key for entry in place.existing] + list(place.unclaimed)
@@ -169,7 +178,10 @@ class Footprint:
         return list(dict.fromkeys([*displaced, *gone]))
 
     def _is_graphwrights(self, key: str) -> bool:
-        return self._is_listed(key) or self._is_part_of_the_named(key) or self._is_export(key)
+        if self._is_listed(key) or self._is_part_of_the_named(key) or self._is_export(key):
+            return True
+        is_shared = self._wanted[key].is_shared
+        return is_shared and is_published_nearby(self._place, key, self._live.sha256(key))
 
     def _is_own(self, key: str) -> bool:
         return key in self._own and self._own[key].sha256 == self._live.sha256(key)

@@ -23,6 +23,7 @@ from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.export.stamps import stamp_bearer
 from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES
+from graphwright.formats.triton import Triton
 from graphwright.graph.change import Change
 from graphwright.pipeline.planning.fingerprint import state
 from graphwright.pipeline.planning.outputs import own_files
@@ -201,6 +202,7 @@ class Publication:
             remove=self.removals,
             seen={entry.key: entry for entry in map(self.live.entry, watched) if entry},
             gates=list(dict.fromkeys(gates)),
+            leading=[key for each in self.footprints for key in self._leading(each, gates)],
             model_folder=folder_of(lone.main) if lone and lone.is_folder else None,
             scratch=self._scratch,
             metadata={key: _metadata(each.result) for key, each in self.writes.items()},
@@ -222,8 +224,37 @@ class Publication:
         changing |= self._removed.intersection([*footprint.remove, *footprint.released])
         if len(changing) < 2:
             return []
-        is_part_changing = not changing.issubset(opened)
-        return [k for k in opened if k in changing or (is_part_changing and k in delivery.wanted)]
+        parts = changing.difference(opened)
+        if isinstance(delivery.place.output.host, Triton) and not self._changes_its_config(
+            footprint
+        ):
+            # Triton reads one of a version's formats, and exits if that one is closed.
+            read_with = {stamp_bearer(key) or delivery.place.output.main for key in parts}
+            return [key for key in opened if key in read_with and self._is_ever_there(key)]
+        return [k for k in opened if k in changing or (parts and k in delivery.wanted)]
+
+    def _changes_its_config(self, footprint: Footprint) -> bool:
+        """The files of a new version's own folder do not count."""
+        wanted, version = (
+            footprint.delivery.wanted,
+            folder_of(footprint.delivery.place.output.model),
+        )
+        shared = [key for key, file in wanted.items() if file.is_shared and key in self.writes]
+        is_new = all(key.startswith(version) and not self.live.entry(key) for key in shared)
+        return not (wanted and is_new) or not self._removed.isdisjoint(footprint.released)
+
+    def _is_ever_there(self, key: str) -> bool:
+        return key in self.writes or self.live.entry(key) is not None
+
+    def _leading(self, footprint: Footprint, gates: Sequence[str]) -> list[str]:
+        """Triton also exits if a version's folder lacks the file that it serves."""
+        output = footprint.delivery.place.output
+        if not isinstance(output.host, Triton):
+            return []
+        new = [key for key in footprint.write if not self.live.entry(key) and key not in gates]
+        beside = [key for key in new if folder_of(key) == folder_of(output.model)]
+        whole = [k for k in beside if self._wanted[k].is_shared or stamp_bearer(k) == k]
+        return sorted(whole, key=lambda key: not self._wanted[key].is_shared)
 
     @cached_property
     def _removed(self) -> set[str]:

@@ -1,15 +1,11 @@
 """Models that share a file, such as labels or Triton's config, go forward and back together."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from graphwright.audit import keys
-from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.errors import GraphwrightError, listed
-from graphwright.formats.listing import folder_of
 from graphwright.pipeline.planning.placement import Placement, published_files
 from graphwright.pipeline.planning.plan import Listings
 
@@ -86,19 +82,6 @@ class Sharing:
         names, places = {each.model for each in changing}, {each.output.main for each in changing}
         live = (each for each in models if each in self.mains and each not in names)
         return [each for each in live if self.mains[each] not in places]
-
-
-def scope(key: str, model: str) -> str:
-    """The folder under which lie all the models that share a file with this one."""
-    return folder_of(os.path.commonprefix([key, model]))  # noqa: RUF071  Keys, and not paths.
-
-
-def has_published_neighbour(place: Placement, shared: Iterable[str]) -> bool:
-    """Whether another model that may share one of these files has ever been published."""
-    folder = min((scope(key, place.model) for key in shared), key=len)
-    prefix = keys.model_folder("commits", place.repository, folder[:-1] or None)
-    commits = AuditLog(place.audit or "").store.scan(prefix)
-    return any(keys.split_record(each.key)[0] != place.model for each in commits)
 
 
 def groups(items: Iterable[Item], files_of: Callable[[Item], Iterable[str]]) -> list[list[Item]]:

@@ -20,7 +20,12 @@ from graphwright.errors import GraphwrightError, TransientError, listed
 from graphwright.pipeline.planning.job import Job, Run
 from graphwright.pipeline.planning.placement import published_files
 from graphwright.pipeline.planning.plan import list_repository
-from graphwright.pipeline.publishing.live import previous_results, read_commits
+from graphwright.pipeline.publishing.live import (
+    has_published_neighbour,
+    previous_results,
+    read_commits,
+    scope,
+)
 from graphwright.pipeline.publishing.ownership import Delivery
 from graphwright.pipeline.publishing.publish import Outcome, Publication
 from graphwright.pipeline.publishing.record import Failure, record_failure
@@ -28,8 +33,6 @@ from graphwright.pipeline.publishing.sharing import (
     SharedFileError,
     Sharing,
     groups,
-    has_published_neighbour,
-    scope,
 )
 from graphwright.storage.access import mode_of
 from graphwright.storage.scratch import scratch_folder

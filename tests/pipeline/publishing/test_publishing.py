@@ -236,7 +236,7 @@ def test_a_dry_run_says_what_would_change_and_writes_nothing(site):
 
 def unrunnable():
     source = graph_def()
-    source.node[-1].op = "MadeUpOp"
+    source.node[2].CopyFrom(graphs.const("w", [1.0, 2.0, 3.0], dtype=np.float32))
     return source.SerializeToString()
 
 
