@@ -19,6 +19,7 @@ from graphwright.graph.change import Change
 from graphwright.pipeline.building.build import Built, build
 from graphwright.pipeline.building.exports import placed
 from graphwright.pipeline.building.live import Live
+from graphwright.pipeline.disproof import disproof_columns
 from graphwright.pipeline.fetch import fetch, fetch_carried, require_links_within, with_source_modes
 from graphwright.pipeline.opening import fetch_graph
 from graphwright.pipeline.planning.job import Job, Run
@@ -141,6 +142,7 @@ def _conclude(
     row = job_columns(job, run) | measured_columns(made)
     row["seconds"] = time.monotonic() - started
     if rejection:
+        row |= disproof_columns(job, made, previous)
         job.require_unchanged_source()
         row |= {"status": "rejected", "error": about_model(job, rejection)}
         result = _sealed(Result(**row, exports=placed(made.exports, None)), made.changes)

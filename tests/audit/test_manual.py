@@ -9,25 +9,21 @@ from click.testing import CliRunner
 
 from graphwright.audit.compact import compact
 from graphwright.audit.log import AuditLog
+from graphwright.audit.rows import Measurement
 from graphwright.audit.schema import NESTED, SHARED, TABLES
 from graphwright.cli import main
 from graphwright.cli.audit import audit
-from support.audit import answer, change, files, record, sealed
+from support.audit import answer, change, files, measured, record, sealed
 from support.manual import ROOT, blocks
 
 PAGE = "docs/audit.md"
 
 ANSWERS = [
+    [("vad.pb", "output", "generated")],
     [("kws/1", "false"), ("vad.pb", "false")],
     [("ready/kws/1",)],
-    [("is_training", "freeze", None, "false"), ("scale", "fold", "2.0", "0.5")],
     [("vad.pb", "rejected", "prob differs")],
-    [("vad.pb", "no kernel")],
-    [("kws/1", 1e-6)],
-    [("speech", 8, 200)],
     [("fold", "It is too large.", 1)],
-    [("Switch", 2)],
-    [("kws/1", "signature_def/serving_default")],
 ]
 
 
@@ -35,18 +31,19 @@ def fill(log):
     def frozen(value):
         return change("is_training", op_after="Const", value_after=value)
 
-    sizes = {"nodes_before": 10, "nodes_after": 6, "bytes_before": 400, "bytes_after": 300}
     journal = [
         frozen("false"),
-        change(None, fields=["signature_def/serving_default"]),
-        *(change(name, rewrite="prune", action="removed", op_before="Switch") for name in "ab"),
         change("scale", rewrite="fold", op_after="Const", value_before="2.0", value_after="0.5"),
         change("table", rewrite="fold", action="declined", reason="It is too large."),
     ]
-    record(log, "kws/1", [frozen("true")], output_uri="ready/kws/1")
-    record(log, "kws/1", journal, day=1, output_uri="ready/kws/1", max_abs_error=1e-6, **sizes)
-    unverified = {"verification": "unverified", "verification_detail": "no kernel"}
-    record(log, "vad.pb", [frozen("false")], output_uri="ready/vad.pb", **unverified, **sizes)
+    on_noise = [
+        Measurement(name, "bytes", 9, evidence="generated") for name in ("source", "output")
+    ]
+    record(log, "kws/1", [frozen("true")], output_uri="ready/kws/1", measurements=on_noise)
+    record(
+        log, "kws/1", journal, day=1, output_uri="ready/kws/1", measurements=measured("output", 9)
+    )
+    record(log, "vad.pb", [frozen("false")], output_uri="ready/vad.pb", measurements=on_noise)
     record(log, "vad.pb", [frozen("true")], day=1, status="rejected", error="prob differs")
     return log
 
@@ -57,9 +54,9 @@ def fleet(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("sql", "expected"), list(zip(blocks(PAGE, "sql"), ANSWERS, strict=True)), ids=range(1, 11)
+    ("sql", "expected"), list(zip(blocks(PAGE, "sql"), ANSWERS, strict=True)), ids=range(5)
 )
-def test_the_ten_queries(fleet, sql, expected):
+def test_the_example_queries(fleet, sql, expected):
     assert answer(fleet, sql) == expected
 
 
