@@ -43,7 +43,10 @@ def measure(
 
 def _tool(noun: str, limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
     try:
-        return _call(limits, _guarded, function, *arguments, least_seconds=TIMEOUT_SECONDS)
+        result: Result = _call(
+            limits, _guarded, function, *arguments, least_seconds=TIMEOUT_SECONDS
+        )
+        return result
     except ChildLostError as error:
         raise ConversionError(f"the {noun} {error}") from None
 

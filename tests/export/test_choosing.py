@@ -92,6 +92,10 @@ def test_the_search_keeps_the_costly_layer_in_float_and_starts_from_there(site):
     assert dict(site.sql(counts)) == {"source": 400, "output": 400} | dict.fromkeys(TARGETS, 200)
     assert site.sql("SELECT count(*) FROM candidates") == [(len(result.candidates),)]
 
+    again = published(site, retrained := classifier(outlier=300, seed=1))
+    assert [each.chosen for each in again.candidates if not each.position] == [True] * 3
+    assert loses(retrained, file_of(again)) < 0.02
+
 
 def test_fastest_publishes_a_file_that_nothing_clearly_beats(site):
     site.recipe["export"] = [{"onnx": {"choose": "fastest"}}]

@@ -169,10 +169,10 @@ def test_integer_inputs_leave_no_float_tensor(tmp_path, quantisers, expected):
 
 
 def test_an_op_with_no_integer_kernel_is_named(tmp_path):
-    source = traced(lambda: tf.sin(v1.placeholder(tf.float32, [1, 4], "x"), "y"))
+    source = traced(lambda: tf.sin(tf.square(v1.placeholder(tf.float32, [1, 4], "x")), "y"))
     path = file_of(exported(tmp_path, source, export=["litert"]))
     samples = [{"x": np.arange(4, dtype=np.float32)[None]}]
-    with pytest.raises(ConversionError, match="'SIN' would stay in float"):
+    with pytest.raises(ConversionError, match="and 'SIN' would stay in float"):
         made(
             quantiser_for(path, tmp_path / "s", tmp_path / "m.pb", samples), INTEGER_ONLY, tmp_path
         )
@@ -258,3 +258,21 @@ def test_int8_weights_take_less_memory_than_float_in_litert(tmp_path, build):
     wanted = run(source, "y", {"x": x})
     for actual in (run_file(small, {"x": x})["y"], run_micro(micro(small), x)):
         np.testing.assert_allclose(actual, wanted, atol=0.02 * np.ptp(wanted))
+
+
+def test_a_loop_has_its_weights_narrowed_and_is_not_given_to_the_calibrator(tmp_path):
+    def build():
+        x, w = v1.placeholder(tf.float32, [1, 128], "x"), kernel(np.random.default_rng(0), 128, 128)
+        _, y = tf.while_loop(lambda at, _: at < 3, lambda at, y: (at + 1, tf.tanh(y @ w)), (0, x))
+        tf.identity(y, "y")
+
+    result = exported(tmp_path, source := traced(build), outputs=["y"], export=TARGETS)
+    fed = {"x": UNSEEN[0]["x"].reshape(1, -1)[:, :128]}
+    for at, target in enumerate(TARGETS):
+        quantiser = quantiser_for(file_of(result, at), tmp_path / target, tmp_path / "m.pb", [fed])
+        path = made(quantiser, WEIGHTS, tmp_path / "small")
+        assert size(path) < size(quantiser.path) / 2
+        np.testing.assert_allclose(run_file(path, fed)["y"], run(source, "y", fed), atol=0.1)
+        if target == "litert":
+            with pytest.raises(ConversionError, match="unroll the loop"):
+                made(quantiser, INT8, tmp_path / "small")

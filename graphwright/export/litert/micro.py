@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+
 from graphwright.errors import listed
 from graphwright.export.litert.flatbuffer import Flatbuffer
 from graphwright.export.litert.target import LiteRt
@@ -22,7 +24,7 @@ class LiteRtMicro(LiteRt):
     version: ClassVar[str] = "1"
     title: ClassVar[str] = "TFLite Micro"
     default_label: ClassVar[str] = "micro"
-    runner = MicroRunner
+    runner = MicroRunner  # type: ignore[assignment]
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert", "tflite_micro")
     carries_bcq: ClassVar[bool] = False
     has_open_shapes: ClassVar[bool] = False
@@ -35,7 +37,9 @@ class LiteRtMicro(LiteRt):
         if left := [port.name for port in graph.inputs if port.dims is None or -1 in port.dims]:
             raise ConversionError(f"TFLite Micro needs a fixed shape for {listed(left)}")
         super().convert(graph, path)
-        if lacking := _lacking(path.read_bytes()):
+        file = Flatbuffer(path.read_bytes())
+        _respell_selects(file)
+        if lacking := _lacking(file.serialised()):
             nodes = imported(graph.path).get_operations()
             # TOPK_V2 is TopKV2. An op that the converter has fused has no such node.
             bare = {op.replace("_", "").lower() for op in lacking}
@@ -44,9 +48,18 @@ class LiteRtMicro(LiteRt):
             raise ConversionError(
                 f"TFLite Micro lacks {named}", ops if len(ops) == len(bare) else ()
             )
-        file = Flatbuffer(path.read_bytes())
         file.strip()
         path.write_bytes(file.serialised())
+
+
+def _respell_selects(file: Flatbuffer) -> None:
+    """The interpreter has only SELECT_V2, for floats. With no broadcast it is the same op."""
+    for graph in file.model.subgraphs:
+        for each in (each for each in graph.operators if file.op(each) == "SELECT"):
+            ranks = {np.size(graph.tensors[index].shape) for index in each.inputs}
+            if len(ranks) == 1 and file.dtype(graph.tensors[each.outputs[0]]) == "float32":
+                each.opcodeIndex, each.builtinOptions = file.opcode("SELECT_V2"), None
+                each.builtinOptionsType = file.schema.BuiltinOptions.NONE
 
 
 def _lacking(content: bytes) -> dict[str, str]:

@@ -43,12 +43,22 @@ class LiteRtQuantiser(Quantiser):
         import tensorflow as tf
         from tensorflow.lite.python.convert import mlir_quantize
 
+        if any(file.op(each.operator) == "WHILE" for each in _places(file)):
+            raise ConversionError(
+                "TensorFlow's calibrator crashes on a loop. Use `activations: dynamic`, or unroll "
+                "the loop, as a Keras RNN does with `unroll=True`"
+            )
         main, (signature,) = file.main, file.model.signatureDefs
         # The quantiser would merge those of the BCQ outputs that are equal.
         own = [each.tensorIndex for each in signature.outputs]
         first, listing = main.outputs.index(own[0]), file.outputs()
         carried = listing[:first], listing[first + len(own) :]
         main.outputs, file.model.signatureDefs = own, None
+        for _, each in _places(file):
+            if file.op(each) == "SQUARE":  # It has no integer kernel, and MUL has.
+                each.opcodeIndex, each.inputs = file.opcode("MUL"), each.inputs * 2
+                each.builtinOptionsType = file.schema.BuiltinOptions.MulOptions
+                each.builtinOptions = file.schema.MulOptionsT()
         # It knows a node by the name of its result.
         for number, graph in enumerate(file.model.subgraphs):
             for index, tensor in enumerate(graph.tensors):

@@ -9,11 +9,13 @@ from xml.etree import ElementTree
 from graphwright.export.quantise.quantiser import Operation, Quantiser
 from graphwright.export.setting import Setting
 from graphwright.graph.dtypes import Array
+from graphwright.graph.narrowing import MIN_ELEMENTS, narrowed, obstacle
 from graphwright.runners.openvino import import_openvino
 
-_LAYER_OPS = frozenset(
-    {"Convolution", "ConvolutionBackpropData", "GroupConvolution", "Gather", "MatMul"}
-)
+# Layers whose weights NNCF leaves in float, with the axes of their channels.
+_CHANNEL_AXES = {"GroupConvolution": [0, 1], "GRUSequence": [0, 1], "LSTMSequence": [0, 1]}
+_LAYER_OPS = {"Convolution", "ConvolutionBackpropData", "Gather", "MatMul", *_CHANNEL_AXES}
+_LOOP_OPS = ("Loop", "TensorIterator")
 # Whether the CPU plug-in quantises the input of a product whose weights are integers.
 _GROUP_SIZE = ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"]
 _GROUP_SIZES = {"float32": "0", "dynamic": "32"}
@@ -36,6 +38,8 @@ class OpenVinoQuantiser(Quantiser):
             mode = nncf.CompressWeightsMode.INT8_SYM
             model = nncf.compress_weights(model, mode=mode, ignored_scope=ignored)
             model.set_rt_info(_GROUP_SIZES[setting.activations], _GROUP_SIZE)
+        if setting.weights == "int8":
+            _store_the_rest(model, kept)
         import_openvino().save_model(model, path, compress_to_fp16=setting.weights == "float16")
         _strip(path)
 
@@ -118,6 +122,29 @@ def _keep_in_float(node: Any, original: Any) -> None:
             edge.replace_source_output(before.output(0))
         elif source.get_type_name() == "FakeQuantize" != before.get_type_name():
             edge.replace_source_output(source.input_value(0))
+
+
+def _store_the_rest(model: Any, kept: Collection[str]) -> None:
+    """NNCF also misses the weights of a loop. They get one scale, which is right for any op."""
+    ov = import_openvino()
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "Constant" or node.get_element_type() != ov.Type.f32:
+            continue
+        readers = [each.get_node() for each in node.output(0).get_target_inputs()]
+        if node.data.size < MIN_ELEMENTS or obstacle(node.data, "int8"):
+            continue
+        if all(each.friendly_name not in kept for each in readers):
+            axes = min((_CHANNEL_AXES.get(each.get_type_name(), []) for each in readers), key=len)
+            values, scale = map(ov.opset13.constant, narrowed(node.data, "int8", axes))
+            wide = ov.opset13.multiply(ov.opset13.convert(values, "f32"), scale)
+            node.output(0).replace(wide.output(0))
+    for inner in _bodies(model):
+        _store_the_rest(inner, kept)
+
+
+def _bodies(model: Any) -> list[Any]:
+    loops = (each for each in model.get_ordered_ops() if each.get_type_name() in _LOOP_OPS)
+    return [each.get_function() for each in loops]
 
 
 def _strip(path: Path) -> None:

@@ -41,7 +41,8 @@ class ResolvedRecipe:
         files = [str(path) for rewrite in recipe.rewrites for path in rewrite.files()]
         files += filter(None, [recipe.verify.samples])
         identities |= {file: _identity(file) for file in files if file not in identities}
-        versions = [each.version for each in (*recipe.rewrites, *recipe.export)]
+        versions = [each.version for each in recipe.rewrites]
+        versions += (each.version for each in recipe.export)
         if recipe.verify.mode != "off" and (recipe.rewrites or recipe.format or recipe.export):
             versions.append(f"verify {recipe.verify.version}")
         written, contents = recipe.as_data(defaults=False), [identities[file] for file in files]
