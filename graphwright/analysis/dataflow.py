@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphwright.analysis.ops import is_random
 from graphwright.graph.body import Body
-from graphwright.graph.calls import bindings
+from graphwright.graph.calls import CallFrame, may_call
 from graphwright.graph.dtypes import DType
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
@@ -38,7 +38,7 @@ class FlatGraph:
         self.graph, self.roots, self._branch = graph, list(roots), branch
         self.nodes: dict[NodePath, Node] = {}
         self.inputs: dict[NodePath, list[FlatEdge]] = {}
-        self._bodies: dict[NodePath, Body | None] = {(): graph.main}
+        self._frames: dict[NodePath, CallFrame | None] = {(): CallFrame(graph.main)}
         self._opened = 0
         pending = [(self.resolve(edge).site, False) for edge in self.roots][::-1]
         while pending:
@@ -53,42 +53,30 @@ class FlatGraph:
                 pending += [(value.site, False) for value in reversed(self.inputs[site])]
 
     def body(self, site: NodePath) -> Body:
-        body = self._bodies[site[:-1]]
-        assert body is not None
-        return body
+        return self._frame(site[:-1]).body
+
+    def _frame(self, calls: NodePath) -> CallFrame:
+        frame = self._frames[calls]
+        assert frame is not None
+        return frame
 
     def dtype(self, value: FlatEdge) -> DType | None:
         return self.body(value.site).dtype(Edge(value.site[-1], value.port))
 
     def resolve(self, edge: Edge, calls: NodePath = ()) -> FlatEdge:
         """The node that makes a value, past any arguments and results."""
-        while True:
-            site = (*calls, edge.node)
-            body = self.body(site)
-            if edge.node not in body:
-                caller = self.body(calls)
-                from_end = body.arguments.index(edge.node) - len(body.arguments)
-                edge = caller.data(caller[calls[-1]])[from_end]
-                calls = calls[:-1]
-            elif (function := self._open(site)) and 0 <= edge.port < len(function.header.ret):
-                calls, edge = site, function.results()[edge.port]
-            else:
-                return FlatEdge(site, edge.port)
+        frame, edge = self._frame(calls).maker(edge, self._enter)
+        return FlatEdge((*frame.calls, edge.node), edge.port)
 
-    def _open(self, site: NodePath) -> Body | None:
-        body = self.body(site)
-        node = body[site[-1]]
-        is_control = self._branch is not None and node.op in Trait.CONDITIONAL | Trait.WHILE
-        if node.op not in Trait.CALL and node.op not in body.functions and not is_control:
+    def _enter(self, frame: CallFrame, node: Node) -> CallFrame | None:
+        if not may_call(node.op):
             return None
-        if site not in self._bodies:
-            self._bodies[site] = None
-            found = bindings(body, node)
-            if found and len(site) < _MAX_DEPTH and self._opened < _MAX_OPENED_NODES:
-                function = found[-1 if self._branch or node.op in Trait.WHILE else 0].function
-                self._opened += len(function)
-                self._bodies[site] = function if _is_plain(function) else None
-        return self._bodies[site]
+        if (site := (*frame.calls, node.name)) not in self._frames:
+            has_room = len(site) < _MAX_DEPTH and self._opened < _MAX_OPENED_NODES
+            inner = frame.enter(node, self._branch) if has_room else None
+            self._opened += len(inner.body) if inner else 0
+            self._frames[site] = inner if inner and _is_plain(inner.body) else None
+        return self._frames[site]
 
     @cached_property
     def users(self) -> dict[NodePath, list[tuple[NodePath, int]]]:

@@ -211,7 +211,7 @@ class Samples:
     def _input_arrays(self, inputs: Sequence[InputSpec]) -> list[tuple[StoredArray, InputSpec]]:
         found = {}
         for spec in inputs:
-            if name := next((name for name in spec.names if name in self._arrays), None):
+            if name := next((name for name in spec.spellings if name in self._arrays), None):
                 found[name] = spec
         others = [name for name in self._arrays if name not in found and not _is_label(name)]
         needed = [spec for spec in inputs if not spec.is_setting] or inputs

@@ -33,7 +33,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True)
 class InputSpec:
-    """`names` are all that users may call it, and the first is the key of its feeds.
+    """`names` are its node's, its tensor's and its key. The first is the key of its feeds.
 
     The makers are alternatives, of which the first that works is used. For a setting, such as a
     flag or a rate, each is worth a trial of its own. `sizing` is what the graph does with its open
@@ -48,10 +48,16 @@ class InputSpec:
     edge_cases: tuple[EdgeCase, ...] = ()
     sizing: Sizing = "free"
     domain: tuple[float, float] | None = None
+    is_shadowed: bool = False
 
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """What users may call it. Its node's name `is_shadowed` if it is another input's key."""
+        return self.names[self.is_shadowed :]
 
     @property
     def label(self) -> str:

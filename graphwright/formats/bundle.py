@@ -20,7 +20,8 @@ from graphwright.graph.interface import assets
 from graphwright.graph.model import OWN_NAME, Model
 from graphwright.graph.schema import message_class
 from graphwright.graph.tensor import Tensor
-from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT, VARIABLE_OPS, checkpoint_files
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import SAVED_MODEL_CHECKPOINT, checkpoint_files
 
 _FOOTER_BYTES = 48
 _NUM_SHARDS, _IS_BIG_ENDIAN = 1, 2  # Of BundleHeaderProto, which is the index's first value.
@@ -109,7 +110,7 @@ def _missing(model: Model, name: str) -> Iterator[str]:
     checkpoint = checkpoint_files(model)
     is_folder = model.container == "saved_model" and name.startswith("saved_model.pb")
     restores = is_folder and any(
-        graph.saver and any(node.op in VARIABLE_OPS for node in graph.main)
+        graph.saver and any(node.op in Trait.VARIABLE for node in graph.main)
         for graph in model.graphs
     )
     indexes = {key.partition(".data-")[0] + ".index" for key in checkpoint if ".data-" in key}

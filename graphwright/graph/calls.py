@@ -230,13 +230,20 @@ class CallFrame:
     call: Node | None = None
     calls: tuple[str, ...] = ()  # The names of the calls that lead here, outermost first.
 
-    def enter(self, node: Node) -> "CallFrame | None":
-        """None for a node that is no plain call, or that calls a function it is already inside."""
-        is_call = node.op in Trait.CALL or node.op in self.body.functions
-        found = bindings(self.body, node) if is_call and len(self.calls) < _MAX_CALL_DEPTH else None
-        if not found or self._is_inside(found[0].function):
+    def enter(self, node: Node, branch: int | None = None) -> "CallFrame | None":
+        """None for a node that is no plain call, or that calls a function it is already inside.
+
+        With a `branch`, a conditional counts as a call of that branch, and a loop of its body.
+        """
+        is_entered = branch is not None or node.op in Trait.CALL or node.op in self.body.functions
+        found = (
+            bindings(self.body, node) if is_entered and len(self.calls) < _MAX_CALL_DEPTH else None
+        )
+        if not found:
             return None
-        return CallFrame(found[0].function, self, node, (*self.calls, node.name))
+        function = found[-1 if branch or node.op in Trait.WHILE else 0].function
+        calls = (*self.calls, node.name)
+        return None if self._is_inside(function) else CallFrame(function, self, node, calls)
 
     def maker(
         self, edge: Edge, enter: Callable[["CallFrame", Node], "CallFrame | None"] | None = None
@@ -248,7 +255,10 @@ class CallFrame:
                 arguments = frame.body.arguments
                 if frame.caller is None or frame.call is None or edge.node not in arguments:
                     return frame, edge
-                edge = frame.caller.body.data(frame.call)[arguments.index(edge.node)]
+                # From the end, as a conditional's first input is its selector.
+                edge = frame.caller.body.data(frame.call)[
+                    arguments.index(edge.node) - len(arguments)
+                ]
                 frame = frame.caller
                 continue
             inner = enter(frame, node) if enter else None

@@ -80,14 +80,6 @@ class Intent:
     dropped_endpoints: set[str] = field(default_factory=set)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
-    @property
-    def renamed(self) -> dict[str, str]:
-        return {str(old): str(new) for old, new in self.renames.tensors.items()}
-
-    @property
-    def keys(self) -> dict[tuple[str, str], str]:
-        return self.renames.keys
-
 
 @dataclass(frozen=True)
 class Claim:

@@ -14,8 +14,8 @@ from graphwright.formats.read import read_model
 from graphwright.graph.describe import value_json
 from graphwright.graph.interface import Claim, Intent
 from graphwright.graph.model import Graph, Model, Side
-from graphwright.graph.node import PLACEHOLDER_OPS
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.passes.convert import graphs_kept
 from graphwright.passes.recipe_tensors import resolve_interfaces
 from graphwright.pipeline.building.build import rewrite
@@ -184,7 +184,7 @@ def _frozen_placeholders(source: Graph, output: Graph) -> dict[str, Tensor]:
     """The value of each placeholder that has become a Const of the same dtype."""
     frozen = {}
     for node in source.main.nodes.values():
-        if node.op in PLACEHOLDER_OPS:
+        if node.op in Trait.PLACEHOLDER:
             twin = output.main.nodes.get(node.name) or output.main.nodes.get(
                 node.name + _FROZEN_SUFFIX
             )
@@ -198,7 +198,7 @@ def _missing_placeholders(source: Graph, output: Graph) -> list[str]:
     return [
         name
         for name, node in source.main.nodes.items()
-        if node.op in PLACEHOLDER_OPS
+        if node.op in Trait.PLACEHOLDER
         and name not in output.main
         and name + _FROZEN_SUFFIX not in output.main
     ]

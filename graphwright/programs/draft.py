@@ -9,15 +9,16 @@ from graphwright.analysis.dataflow import FlatGraph
 from graphwright.analysis.ops import with_functions
 from graphwright.errors import ModelError
 from graphwright.graph.attrs import Shape
+from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import STRING, Array, DType
 from graphwright.graph.interface import assets
 from graphwright.graph.model import Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge, Node
+from graphwright.graph.node import Edge, Node
 from graphwright.graph.tensor import Tensor
+from graphwright.graph.traits import Trait
 from graphwright.graph.variables import checkpoint_prefix, restored_state
 from graphwright.graph.walks import upstream
 from graphwright.programs.frozen_writers import disarm_frozen_writers
-from graphwright.programs.nodes import add, add_placeholder, put
 from graphwright.programs.safety import Pinned, pin_asset_readers, unsafe_nodes
 from graphwright.programs.svdf import Memory
 from graphwright.runtime.checkpoint import read_variables
@@ -56,14 +57,14 @@ class Draft:
     def cut(self, edge: Edge) -> Edge:
         """Put a placeholder where the tensor was."""
         node = self.main[edge.node]
-        if node.op in ("Placeholder", "PlaceholderV2"):
+        if node.op in Trait.REQUIRED_INPUT:
             return edge
         dtype = self.main.dtype(edge) or self._dtype_read(edge)
         if dtype is None:
             raise ModelError(f"the dtype of {str(edge)!r} is not known, so it cannot be fed")
         if len(self.main.outputs(node) or ()) == 1:
-            return put(self.main, node.name, "Placeholder", dtype=dtype, shape=Shape(None))
-        fed = add_placeholder(self.main, f"{edge.node}/fed", dtype)
+            return Builder(self.main).put(node.name, "Placeholder", dtype=dtype, shape=Shape(None))
+        fed = Builder(self.main, edge.node).placeholder("fed", dtype)
         for user in self.main.consumers(edge.node):
             edges = (fed if each == edge else each for each in self.main.edges(user))
             self.main.store(user.name, user.changed(inputs=self.main.spell_all(edges)))
@@ -80,10 +81,9 @@ class Draft:
 
     def hold(self, name: str, tensor: Tensor) -> None:
         """Feed the node this value on every run. Its control inputs stay."""
-        fed = add_placeholder(self.main, f"{name}/held", tensor.dtype)
-        put(
-            self.main, name, "Identity", [fed, *self.main.controls(self.main[name])], T=tensor.dtype
-        )
+        op = Builder(self.main, name)
+        fed = op.placeholder("held", tensor.dtype)
+        op.put(name, "Identity", fed, *self.main.controls(self.main[name]))
         self.held[fed] = tensor.array()
 
     def unsafe_defaults(self) -> list[str]:
@@ -120,14 +120,12 @@ class Draft:
         for table in (node for node in tables if node.name in state):
             stored = dict(zip(("keys", "values"), state[table.name], strict=True))
             tensors = read_variables(model, stored, stored)
-            fed = [
-                add_placeholder(self.main, f"{table.name}/{k}", v.dtype) for k, v in tensors.items()
-            ]
+            op = Builder(self.main, table.name)
+            fed = [op.placeholder(part, tensor.dtype) for part, tensor in tensors.items()]
             self.held.update(zip(fed, (each.array() for each in tensors.values()), strict=True))
             is_handle = self.main.dtype(Edge(table.name)) is not STRING
-            op = "LookupTableImportV2" if is_handle else "LookupTableImport"
-            types = {"Tin": tensors["keys"].dtype, "Tout": tensors["values"].dtype}
-            fill = add(self.main, f"{table.name}/restore", op, [Edge(table.name), *fed], **types)
+            fill_op = "LookupTableImportV2" if is_handle else "LookupTableImport"
+            fill = op.named("restore", fill_op, Edge(table.name), *fed)
             for node in (self.main[name] for name in self.cone.setup):
                 self.main.store(node.name, node.changed(inputs=[*node.inputs, f"^{fill.node}"]))
             self.cone.setup.append(fill.node)
@@ -136,7 +134,7 @@ class Draft:
         """Those that the outputs need, in file order, less the held ones."""
         held = {edge.node for edge in self.held}
         found = {
-            node.name for node in self.cone.nodes.values() if node.op in PLACEHOLDER_OPS
+            node.name for node in self.cone.nodes.values() if node.op in Trait.PLACEHOLDER
         } - held
         return [node for name, node in self.main.nodes.items() if name in found]
 

@@ -11,13 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from graphwright.analysis.dataflow import FlatEdge, FlatGraph
-from graphwright.analysis.ops import RESHAPING_OPS
 from graphwright.data.budget import Budget
 from graphwright.data.samples import Batch, Dataset, Samples
 from graphwright.errors import UnverifiedError, counted, listed
 from graphwright.graph.dtypes import Array, dtype_for
-from graphwright.graph.node import PLACEHOLDER_OPS
-from graphwright.graph.variables import VARIABLE_OPS, checkpoint_prefix
+from graphwright.graph.traits import Trait
+from graphwright.graph.variables import checkpoint_prefix
 from graphwright.graph.walks import downstream
 from graphwright.programs.assemble import assemble
 from graphwright.programs.start import source_start
@@ -34,8 +33,8 @@ from graphwright.verify.trials import NoInputRunsError, Record, Trial, record, t
 
 # An agreement is a share, so it takes more inputs than a test for equality does.
 _EXTRA_LOSSY_TRIALS = 28
-_GIVEN_OPS = PLACEHOLDER_OPS | VARIABLE_OPS | {"Const"}
-_MOVING_OPS = RESHAPING_OPS | {"Transpose", "StridedSlice", "ConcatV2"}
+_GIVEN_OPS = Trait.PLACEHOLDER | Trait.VARIABLE | {"Const"}
+_MOVING_OPS = Trait.RESHAPE | {"Transpose", "StridedSlice", "ConcatV2"}
 _NUDGES, _RANDOM_NUDGES = 2, 8
 _ULPS = 2
 _FIRST_SUSPECTS = 4

@@ -13,8 +13,9 @@ from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import DTYPES
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.node import Edge
 from graphwright.graph.ports import entry_points, tensor_names
+from graphwright.graph.traits import Trait
 from graphwright.runners.runner import FileRunner, Port, RunError, as_run_error
 from graphwright.runtime.child import ChildLostError
 from graphwright.verify.baseline import Baseline
@@ -67,7 +68,7 @@ class FileCheck:
             link = links.get(spec.name)
             label, edge = (link.label, link.output) if link else ("", feeds[spec.name])
             node = graph.main[edge.node]
-            stated = graph.placeholder_shape(node) if node.op in PLACEHOLDER_OPS else None
+            stated = graph.placeholder_shape(node) if node.op in Trait.PLACEHOLDER else None
             ports[spec.name] = self._port(label, edge, "inputs")._replace(
                 dims=most_exact(stated, link.dims if link else None), range=self._range(spec)
             )
@@ -75,7 +76,7 @@ class FileCheck:
 
     def _range(self, spec: InputSpec) -> tuple[float, float] | None:
         feeds = self._verifier.options.feeds
-        return next((feeds[name].range for name in spec.names if name in feeds), None)
+        return next((feeds[name].range for name in spec.spellings if name in feeds), None)
 
     def _port(self, label: str, edge: Edge, side: str) -> Port:
         """A GraphDef has no signature, so the source's keys stand."""
@@ -84,12 +85,9 @@ class FileCheck:
             keys = {name: name for name in getattr(own, side)}
         else:
             names = getattr(entry_points(self._source.graph).get(signature), side, ())
-            keys = {name: self._intent.keys.get((side, name), name) for name in names}
+            keys = {name: self._intent.renames.key(side, name) for name in names}
         # The parts of a sparse tensor are labelled `key.0` and so on.
-        key, tensor = (
-            label if label in keys else label.rpartition(".")[0],
-            f"{edge.node}:{edge.port}",
-        )
+        key, tensor = label if label in keys else label.rpartition(".")[0], edge.tensor_name
         return Port(
             keys[key] + label.removeprefix(key) if key in keys else tensor, tensor, key in keys
         )
@@ -97,7 +95,7 @@ class FileCheck:
     def with_shapes(self, shapes: Mapping[str, tuple[int, ...]]) -> Inputs:
         """The inputs, with the shapes that the user has stated by any of their names."""
         inputs = dict(self.inputs)
-        fed_as = {name: key for key in inputs for name in self._specs[key].names}
+        fed_as = {name: key for key in inputs for name in self._specs[key].spellings}
         fed_as |= {port.name: key for key, port in inputs.items()}
         for name, dims in shapes.items():
             if name not in fed_as:
@@ -169,7 +167,7 @@ class FileCheck:
     def of_another_tool(self, file: FileRunner) -> tuple[Verdict, FileRunner, Baseline]:
         """It may be lossy if there is a budget. Raises UnverifiedError where nothing is shown."""
         fed, fetched = file_ports(self._verifier, file)
-        aliases = {key: self._specs[key].names for key in self.inputs}
+        aliases = {key: self._specs[key].spellings for key in self.inputs}
         taken = _matched(self.inputs, aliases, fed, "input")
         if spare := [port.name for port in fed if port not in taken.values()]:
             raise ModelError(f"the file takes {listed(spare)}, which the source does not")

@@ -1,7 +1,7 @@
 """Cuts both sides of an entry point at the same places, and works out what to feed them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from graphwright.errors import UnverifiedError, listed
 from graphwright.graph.attrs import Dims
 from graphwright.graph.interface import Intent, assets
 from graphwright.graph.model import Graph, Side
-from graphwright.graph.node import PLACEHOLDER_OPS, Edge
+from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 from graphwright.programs.bare import define_bare_ops, spell_out_bare_ops
 from graphwright.programs.draft import Draft
 from graphwright.programs.svdf import unfused_memory
@@ -58,66 +59,68 @@ def make_pair(
     source: Side, output: Side, entry: EntryPoint, intent: Intent, options: VerifyOptions
 ) -> Pair:
     """Raises ModelError for a fault of the source's."""
-    ours = Draft("source", source, {link.label: link.source for link in entry.outputs})
-    theirs = Draft("output", output, {link.label: link.output for link in entry.outputs})
+    before = Draft("source", source, {link.label: link.source for link in entry.outputs})
+    after = Draft("output", output, {link.label: link.output for link in entry.outputs})
     pair = Pair(
-        ours, theirs, [], list(entry.notes), None, entry.inner, entry.inner, bool(entry.notes)
+        before, after, [], list(entry.notes), None, entry.inner, entry.inner, bool(entry.notes)
     )
     for name, tensor in intent.frozen.items():
-        if (node := Edge.parse(name).node) in ours.main:
-            ours.hold(node, tensor)
-    zeroed = [edge for edge in map(Edge.parse, sorted(intent.zeroed)) if edge.node in ours.main]
+        if (node := Edge.parse(name).node) in before.main:
+            before.hold(node, tensor)
+    zeroed = [edge for edge in map(Edge.parse, sorted(intent.zeroed)) if edge.node in before.main]
     links = {link.source: link for link in entry.inputs}
     links |= {edge: Link(str(edge), edge, NOWHERE) for edge in zeroed}
     for link in links.values():
         _cut(pair, link)
-    for name in ours.unsafe_defaults():
-        twin = Edge(name) if name in theirs.main else NOWHERE
+    for name in before.unsafe_defaults():
+        twin = Edge(name) if name in after.main else NOWHERE
         links.setdefault(Edge(name), Link(name, Edge(name), twin))
         _cut(pair, links[Edge(name)], always=True)
         pair.notes.append(f"{name!r} was always fed, as computing its default needs an unsafe op.")
     _stand_in_for_bare_ops(pair, intent, zeroed)
-    ours.close()
+    before.close()
     with output_at_fault():
-        theirs.close()
+        after.close()
     _feed_placeholders(pair)
     files = (source.model.files.get(f"assets/{name}") for name in assets(source.graph).values())
     uses = InputUses(
-        ours.flat,
-        theirs.flat,
-        ours.cone.everything.values(),
-        ours.held.values(),
+        before.flat,
+        after.flat,
+        before.cone.everything.values(),
+        before.held.values(),
         filter(None, files),
     )
     pair.witnesses = uses.reaches.witnesses()
-    for name in dict.fromkeys([*_needed(ours), *_needed(theirs)]):
+    for name in dict.fromkeys([*_needed(before), *_needed(after)]):
         edge = Edge.parse(name)
         spec = _input(pair, uses, links.get(edge, Link(name, edge, edge)), edge in zeroed)
-        feed = next((options.feeds[each] for each in spec.names if each in options.feeds), None)
+        is_key = any(each.label == name and each.source != edge for each in links.values())
+        spec = replace(spec, is_shadowed=is_key)
+        feed = next((options.feeds[each] for each in spec.spellings if each in options.feeds), None)
         pair.inputs.append(_within_size(spec if feed is None else with_feed(spec, feed)))
     return pair
 
 
 def _cut(pair: Pair, link: Link, *, always: bool = False) -> None:
     """A default that both sides have stays, so that it is compared too."""
-    ours, theirs = pair.source, pair.output
-    op = ours.main[link.source.node].op
-    twin = theirs.main.nodes.get(link.output.node)
+    before, after = pair.source, pair.output
+    op = before.main[link.source.node].op
+    twin = after.main.nodes.get(link.output.node)
     keeps_default = not always and op == _WITH_DEFAULT and twin is not None and twin.op == op
-    ours.feeds[str(link.source)] = link.source if keeps_default else ours.cut(link.source)
+    before.feeds[str(link.source)] = link.source if keeps_default else before.cut(link.source)
     # Where a placeholder has become something else, feeding that would hide the change.
-    if twin and (twin.op in PLACEHOLDER_OPS or op not in PLACEHOLDER_OPS):
-        theirs.feeds[str(link.source)] = link.output if keeps_default else theirs.cut(link.output)
+    if twin and (twin.op in Trait.PLACEHOLDER or op not in Trait.PLACEHOLDER):
+        after.feeds[str(link.source)] = link.output if keeps_default else after.cut(link.output)
 
 
 def _stand_in_for_bare_ops(pair: Pair, intent: Intent, zeroed: list[Edge]) -> None:
-    ours, theirs = pair.source, pair.output
-    cells = spell_out_bare_ops(ours.graph)
+    before, after = pair.source, pair.output
+    cells = spell_out_bare_ops(before.graph)
     with output_at_fault():
-        undefined = define_bare_ops(theirs.graph, intent.definitions, ours.original.graph)
-        their_cells = spell_out_bare_ops(theirs.graph)
-    needed, their_needed = ours.needed(), theirs.needed()
-    for body, node in with_functions(theirs.graph, their_needed.values()) if undefined else ():
+        undefined = define_bare_ops(after.graph, intent.definitions, before.original.graph)
+        output_cells = spell_out_bare_ops(after.graph)
+    needed, output_needed = before.needed(), after.needed()
+    for body, node in with_functions(after.graph, output_needed.values()) if undefined else ():
         if op := undefined.get((body.name, node.name)):
             pair.doubt = (
                 f"The bare op {op} (node {node.name!r}), with these inputs and attrs, has no "
@@ -125,26 +128,26 @@ def _stand_in_for_bare_ops(pair: Pair, intent: Intent, zeroed: list[Edge]) -> No
             )
             break
     dropped = [Edge.parse(name) for name in sorted(intent.dropped)]
-    for name, memory in their_cells.items():
-        twin = cells.get(name) or unfused_memory(ours.main, name, memory.length, zeroed, dropped)
-        if twin and twin.fed.node in needed and name in their_needed:
-            ours.memories.append(twin)
-            theirs.memories.append(memory)
-        elif name in their_needed:
+    for name, memory in output_cells.items():
+        twin = cells.get(name) or unfused_memory(before.main, name, memory.length, zeroed, dropped)
+        if twin and twin.fed.node in needed and name in output_needed:
+            before.memories.append(twin)
+            after.memories.append(memory)
+        elif name in output_needed:
             pair.notes.append(f"{name!r} was compared only with its state at zero.")
 
 
 def _feed_placeholders(pair: Pair) -> None:
-    ours, theirs = pair.source, pair.output
-    for node in ours.placeholders():
-        if (edge := Edge(node.name)) not in ours.feeds.values():
-            ours.feeds[node.name] = edge
-            if node.name in theirs.main and theirs.main[node.name].op in PLACEHOLDER_OPS:
-                theirs.feeds[node.name] = edge
-    fed = {edge.node for edge in theirs.feeds.values()}
+    before, after = pair.source, pair.output
+    for node in before.placeholders():
+        if (edge := Edge(node.name)) not in before.feeds.values():
+            before.feeds[node.name] = edge
+            if node.name in after.main and after.main[node.name].op in Trait.PLACEHOLDER:
+                after.feeds[node.name] = edge
+    fed = {edge.node for edge in after.feeds.values()}
     unfed = [
         node.name
-        for node in theirs.placeholders()
+        for node in after.placeholders()
         if node.name not in fed and node.op != _WITH_DEFAULT
     ]
     if unfed:
@@ -156,19 +159,19 @@ def _needed(draft: Draft) -> Iterator[str]:
 
 
 def _input(pair: Pair, uses: InputUses, link: Link, is_zeroed: bool) -> InputSpec:
-    ours = pair.source
+    before = pair.source
     name = str(link.source)
-    edge = ours.feeds[name]
-    node, value = ours.main[edge.node], FlatEdge((edge.node,))
+    edge = before.feeds[name]
+    node, value = before.main[edge.node], FlatEdge((edge.node,))
     dtype = node.get_type("dtype")
     if dtype.kind == "opaque":
         raise UnverifiedError(
             f"The input {name!r} is a {dtype}, which cannot be made. Cut it off with `inputs`."
         )
-    dims = most_exact(_recorded(ours.original.graph, link.source), link.dims)
-    if ours.original.graph.main[link.source.node].op not in PLACEHOLDER_OPS:
+    dims = most_exact(_recorded(before.original.graph, link.source), link.dims)
+    if before.original.graph.main[link.source.node].op not in Trait.PLACEHOLDER:
         dims = most_exact(dims, _recorded(pair.output.original.graph, link.output))
-    names = tuple(dict.fromkeys((name, f"{link.source.node}:{link.source.port}", link.label)))
+    names = tuple(dict.fromkeys((name, link.source.tensor_name, link.label)))
     if is_zeroed:
         return InputSpec(names, dtype, dims, (Fixed(np.zeros(())),))
     return uses.spec(names, value, dtype, dims, has_default=node.op == _WITH_DEFAULT)

@@ -18,12 +18,13 @@ from graphwright.errors import ModelError
 from graphwright.graph.attrs import Dims, Shape
 from graphwright.graph.body import Body
 from graphwright.graph.builder import Builder
-from graphwright.graph.calls import CALL_OPS, bindings, called, past_identities
+from graphwright.graph.calls import bindings, called, past_identities
 from graphwright.graph.dtypes import FLOAT32, DType
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import serialise
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological, upstream
 from graphwright.passes.library import Library, inline
 from graphwright.programs.assemble import SEEDED
@@ -102,7 +103,7 @@ class _Opened:
 
     def _calls(self, library: Library) -> Iterator[tuple[str, Body]]:
         for node in upstream(self.main, self._roots, self._fed).values():
-            is_call = node.op in CALL_OPS or node.op in self.graph.functions
+            is_call = node.op in Trait.CALL or node.op in self.graph.functions
             is_call = is_call and not (node.name in self._fed or is_table(self.main, node))
             if is_call and (found := bindings(self.main, node)):
                 function = found[0].function

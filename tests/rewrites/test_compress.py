@@ -53,7 +53,13 @@ def inside_a_function(x):
     return tf.function(lambda a: a @ tf.constant(W))(x)
 
 
-@pytest.mark.parametrize("layer", [depthwise, transposed_through_a_call, inside_a_function])
+def einsum_with_channels_first(x):
+    return tf.einsum("bi,oi->bo", x, tf.constant(W.T))
+
+
+@pytest.mark.parametrize(
+    "layer", [depthwise, transposed_through_a_call, inside_a_function, einsum_with_channels_first]
+)
 def test_int8_scales_follow_the_output_channels(layer):
     source = traced(lambda: tf.identity(layer(v1.placeholder(tf.float32, [4, 128], "x")), "y"))
     outcome = rewritten(source, Compress(weights="int8", min_elements=100))

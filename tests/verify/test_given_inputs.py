@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from graphwright.errors import ConfigError
 from graphwright.verify.options import VerifyOptions
 from support.graphs import const, graph, node, placeholder, traced, v1
+from support.saved import save_v1
 from support.verdicts import edited, self_verdict, verdict
 
 
@@ -36,6 +37,20 @@ def test_feeds_make_a_graph_run_that_otherwise_says_what_to_supply(source, feed)
     assert unaided.kind == "unverified"
     assert unaided.detail.endswith("Give 'x' in `verify.feeds` or `verify.samples`.")
     assert self_verdict(source, feeds={"x": feed}).kind == "equivalent"
+
+
+def test_a_key_wins_over_another_inputs_node_name(tmp_path):
+    def build():
+        a, b = (v1.placeholder(tf.float32, [], name) for name in "ab")
+        with tf.control_dependencies([tf.debugging.assert_equal(a, 1234.0)]):
+            return {"b": a, "a": b}, {"y": a + b}
+
+    source = save_v1(tmp_path / "m", build)
+    assert self_verdict(source, feeds={"b": {"value": 1234}}).kind == "equivalent"
+    assert self_verdict(source, feeds={"a:0": {"value": 1234}}).kind == "equivalent"
+    assert (
+        self_verdict(source, feeds={"a": {"value": 1234}, "b": {"value": 1}}).kind == "unverified"
+    )
 
 
 def test_a_feed_that_cannot_be_used_is_named():

@@ -16,9 +16,12 @@ from graphwright.graph.traits import Trait
 from graphwright.graph.variables import checkpoint_files, restored_state
 from graphwright.passes.collections import set_main_op
 from graphwright.passes.endpoints import structures
-from graphwright.passes.endpoints.checkpoint import keep_only_saved_objects, renew_saver
 from graphwright.passes.endpoints.entrances import Entrance, call_from_main, entrance_for
-from graphwright.passes.endpoints.removal import remove_objects
+from graphwright.passes.endpoints.removal import (
+    keep_only_saved_objects,
+    remove_objects,
+    renew_saver,
+)
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.rewrite import Context
 from graphwright.passes.sweep import (
