@@ -49,9 +49,13 @@ def _stem(graph_file: str) -> str:
     return "model" if graph_file in SAVED_MODEL_NAMES else stem
 
 
+def is_tritons(output: Container) -> bool:
+    return isinstance(output.host, Triton) or bool(_TRITON_SAVED_MODEL.search(output.model))
+
+
 def export_stem(output: Container) -> str:
     """The keys of its exports, less their endings. Triton looks for `M/1/model.onnx`."""
-    if isinstance(output.host, Triton) or _TRITON_SAVED_MODEL.search(output.model):
+    if is_tritons(output):
         return f"{folder_of(output.model)}model"
     return folder_of(output.main) + _stem(name_of(output.main))
 

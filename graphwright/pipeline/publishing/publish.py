@@ -23,10 +23,9 @@ from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.export.stamps import stamp_bearer
 from graphwright.formats.listing import Paths, folder_of, name_of
 from graphwright.formats.saved_model import SAVED_MODEL_NAMES
-from graphwright.formats.triton import Triton
 from graphwright.graph.change import Change
 from graphwright.pipeline.planning.fingerprint import state
-from graphwright.pipeline.planning.outputs import own_files
+from graphwright.pipeline.planning.outputs import is_tritons, own_files
 from graphwright.pipeline.planning.placement import PublishedFile, published_files
 from graphwright.pipeline.publishing.live import LiveFiles
 from graphwright.pipeline.publishing.ownership import Delivery, Footprint
@@ -225,9 +224,7 @@ class Publication:
         if len(changing) < 2:
             return []
         parts = changing.difference(opened)
-        if isinstance(delivery.place.output.host, Triton) and not self._changes_its_config(
-            footprint
-        ):
+        if is_tritons(delivery.place.output) and not self._changes_its_config(footprint):
             # Triton reads one of a version's formats, and exits if that one is closed.
             read_with = {stamp_bearer(key) or delivery.place.output.main for key in parts}
             return [key for key in opened if key in read_with and self._is_ever_there(key)]
@@ -249,7 +246,7 @@ class Publication:
     def _leading(self, footprint: Footprint, gates: Sequence[str]) -> list[str]:
         """Triton also exits if a version's folder lacks the file that it serves."""
         output = footprint.delivery.place.output
-        if not isinstance(output.host, Triton):
+        if not is_tritons(output):
             return []
         new = [key for key in footprint.write if not self.live.entry(key) and key not in gates]
         beside = [key for key in new if folder_of(key) == folder_of(output.model)]

@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import random
-import threading
 import uuid
 from contextlib import suppress
 from copy import deepcopy
@@ -18,15 +17,13 @@ from pathlib import Path
 import pytest
 
 from graphwright.audit.intents import unrecorded
-from graphwright.errors import GraphwrightError, StorageError
+from graphwright.errors import GraphwrightError
 from graphwright.operations.rollback import roll_back_run, roll_back_to
 from graphwright.operations.withdraw import withdraw_outputs
 from graphwright.passes import plug_ins
-from graphwright.pipeline import process
-from graphwright.storage import local
-from graphwright.storage.s3 import S3Store
 from graphwright.storage.swap import NOTICE
 from support.containers import TRITON_CONFIG, graph_file, saved_model
+from support.faults import Faults, build_each_once
 from support.repository import Site
 
 HISTORIES = int(os.environ.get("GRAPHWRIGHT_TEST_HISTORIES", "0"))
@@ -58,45 +55,6 @@ OVERRIDES = [
 ]
 
 
-class Killed(BaseException):
-    pass
-
-
-class Faults:
-    """Counts the changes to stores. After a kill none gets through, as if the process had gone."""
-
-    def __init__(self, monkeypatch):
-        self.plan, self._lock = None, threading.Lock()
-        for owner, name in [(local.LocalStore, "_rename"), (S3Store, "_put"), (S3Store, "copy")]:
-            monkeypatch.setattr(owner, name, self._counted(getattr(owner, name)))
-        for name in ("exchange", "graft", "_emptied"):
-            monkeypatch.setattr(local, name, self._counted(getattr(local, name)))
-        for owner in (local.LocalStore, S3Store):
-            monkeypatch.setattr(owner, "delete", self._one_by_one(self._counted(owner.delete)))
-
-    def _one_by_one(self, delete):
-        return lambda store, keys: [delete(store, [key]) for key in keys]
-
-    def _counted(self, change):
-        def counted(*arguments, **options):
-            with self._lock:
-                self._strike(" ".join(map(str, arguments[1:3])))
-            return change(*arguments, **options)
-
-        return counted
-
-    def _strike(self, subject):
-        plan = self.plan
-        if plan is None or not (plan["is_dead"] or plan["only"] in subject):
-            return
-        plan["after"] -= 1
-        if plan["after"] < 0 and plan["kind"] == "kill":
-            plan["is_dead"] = True
-            raise Killed
-        if plan["after"] == -1 or (plan["after"] < 0 and plan["kind"] == "refusals"):
-            raise StorageError("access denied")
-
-
 class Fleet(Site):
     def pipeline(self):
         if vars(self).get("_loaded", [None])[0] != repr(self.settings):
@@ -113,28 +71,7 @@ class Fleet(Site):
 
 @pytest.fixture(scope="module")
 def memory(tmp_path_factory):
-    return {"folder": tmp_path_factory.mktemp("memory"), "outputs": {}, "versions": {}}
-
-
-@pytest.fixture
-def rewriting_once(memory, monkeypatch):
-    """Converters take far longer than all the rest, so each output is made once."""
-    transform = process.transform_container
-
-    def remembered(container, files, recipe, name, into, *rest, **options):
-        content = [(k, p.read_bytes()) for k, p in sorted({**files.side, "": files.main}.items())]
-        key = repr((content, recipe.as_data(), name))
-        if key not in memory["outputs"]:
-            made = transform(container, files, recipe, name, into, *rest, **options)
-            memory["outputs"][key] = made, {k: f.path.read_bytes() for k, f in made.files.items()}
-        made, contents = memory["outputs"][key]
-        made = deepcopy(made)
-        for number, (path, data) in enumerate(contents.items()):
-            (file := into / f"remembered-{number}").write_bytes(data)
-            made.files[path] = made.files[path]._replace(path=file)
-        return made
-
-    monkeypatch.setattr(process, "transform_container", remembered)
+    return {"folder": tmp_path_factory.mktemp("memory"), "versions": {}}
 
 
 def sha256(content):
@@ -282,21 +219,10 @@ class History:
         kind = None if is_calm else self.random.choice([None, None, "kill", "refusal", "refusals"])
         only = self.random.choice(["", "", "commits/", "swaps", "labels.txt", ".pb", "intents"])
         after = self.random.randrange(self.random.choice([3, 8]) if only else 40)
-        plan = self.faults.plan = kind and {"kind": kind, "only": only, "after": after}
-        self.story.append(f"{name} {plan}")
-        if plan:
-            plan["is_dead"] = False
-        try:
+        self.story.append(f"{name}: {kind} after {after} changes to {only!r}")
+        with self.faults.striking(kind, after, only):
             done = act()
-        except Killed:
-            return None
-        except GraphwrightError:
-            if not plan or plan["after"] >= 0:
-                raise
-            return None
-        finally:
-            self.faults.plan = None
-        return None if plan and plan["after"] < 0 else done
+        return None if self.faults.has_struck else done
 
     def note_versions(self):
         for model, versions in self.versions.items():
@@ -368,7 +294,7 @@ class History:
         assert (unrecorded(log), self.site.ready.list(".graphwright-swaps")) == ([], [])
 
 
-@pytest.mark.usefixtures("no_pauses", "rewriting_once")
+@pytest.mark.usefixtures("no_pauses")
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [("local", seed) for seed in range(HISTORIES or 5)]
@@ -377,6 +303,7 @@ class History:
 def test_nothing_is_destroyed_or_mixed(request, tmp_path, monkeypatch, memory, kind, seed):
     monkeypatch.setattr("graphwright.storage.swap.SILENCE_SECONDS", 0)
     monkeypatch.setattr(plug_ins, "entry_points", cache(plug_ins.entry_points))
+    build_each_once(monkeypatch)
     root = request.getfixturevalue("bucket").uri() if kind == "s3" else str(tmp_path / "site")
     history = History(Fleet(root, tmp_path), f"{seed}", Faults(monkeypatch), memory)
     try:

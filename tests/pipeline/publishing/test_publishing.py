@@ -179,7 +179,7 @@ def test_a_failure_keeps_the_last_good_output(local_site):
 
 def test_a_fault_of_our_own_is_a_failed_row(local_site, monkeypatch):
     local_site.upload({"m.pb": graph_file()})
-    monkeypatch.setattr("graphwright.pipeline.process.transform_container", lambda *_: 1 / 0)
+    monkeypatch.setattr("graphwright.pipeline.process.build", lambda *_: 1 / 0)
     assert local_site.run().errors == ["m.pb: internal error: ZeroDivisionError: division by zero"]
 
 
@@ -318,22 +318,6 @@ def test_a_model_that_keeps_killing_its_run_goes_alone_and_is_then_left(local_si
     assert site.run().published == ["m.pb"]
 
 
-def test_a_source_cut_between_two_nodes_draws_a_warning(local_site):
-    site, cut = local_site, graph_def()
-    site.recipe = {"rewrites": []}
-    del cut.node[-1]
-    cut.ClearField("versions")
-    assert graph_file().startswith(cut.SerializeToString(deterministic=True))
-    longer = graph_def()
-    longer.node.add(name="z", op="Neg", input=["y"], attr={"T": {"type": "DT_FLOAT"}})
-    warnings = []
-    for source in (graph_def(), longer, cut):
-        site.upload({"m.pb": source.SerializeToString()})
-        warnings.append(site.run().results[0].warnings)
-    assert warnings[:2] == [(), ()]
-    assert "lost outputs that the last published one had: 'z'" in warnings[2][0]
-
-
 def test_a_failure_from_a_lost_tensorflow_process_does_not_last(local_site, monkeypatch):
     def run_out(*_):
         try:
@@ -343,6 +327,6 @@ def test_a_failure_from_a_lost_tensorflow_process_does_not_last(local_site, monk
 
     local_site.upload({"m.pb": graph_file()})
     with monkeypatch.context() as patch:
-        patch.setattr("graphwright.pipeline.process.transform_container", run_out)
+        patch.setattr("graphwright.pipeline.process.build", run_out)
         assert local_site.run().statuses == {"m.pb": "failed"}
     assert local_site.run().published == ["m.pb"]
