@@ -18,9 +18,8 @@ def rollback(
 ) -> None:
     """Restore the outputs that a run replaced or withdrew.
 
-    The pipeline file's `keep` must have been set when they were replaced. Runs then leave each
-    restored model alone until its source or recipe changes, or they are given --force. Exits 1 if
-    a model could not be restored, or if every model was skipped.
+    Runs then leave each restored model alone until its source or recipe changes, or they are given
+    --force. Exits 1 if a model could not be restored, or if every model was skipped.
 
     \b
     Example:

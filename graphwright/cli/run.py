@@ -15,7 +15,9 @@ _MOST_SCORES = 30
 @click.command()
 @click.argument("pipeline", metavar="PIPELINE.yaml", type=click.Path(path_type=Path))
 @click.option("--only", metavar="GLOB", help="Consider only the models whose path matches.")
-@click.option("--force", is_flag=True, help="Redo models that are up to date, failed or held.")
+@click.option(
+    "--force", is_flag=True, help="Redo every model, and replace files in the way, keeping a copy."
+)
 @click.option("--dry-run", is_flag=True, help="Compare with the live outputs; write nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the counts and results as JSON.")
 def run(pipeline: Path, only: str | None, force: bool, dry_run: bool, as_json: bool) -> None:

@@ -18,9 +18,8 @@ def withdraw(
 ) -> None:
     """Remove outputs from their destination.
 
-    Only files that graphwright published are removed. If the pipeline file has `keep`, `rollback`
-    can bring them back. A model that still has a source stays withdrawn until that source or its
-    recipe changes.
+    Only files that graphwright published are removed, and `rollback` can bring them back. A model
+    that still has a source stays withdrawn until that source or its recipe changes.
 
     \b
     Example:
