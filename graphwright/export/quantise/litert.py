@@ -59,6 +59,7 @@ class LiteRtQuantiser(Quantiser):
                 each.opcodeIndex, each.inputs = file.opcode("MUL"), each.inputs * 2
                 each.builtinOptionsType = file.schema.BuiltinOptions.MulOptions
                 each.builtinOptions = file.schema.MulOptionsT()
+        file.strip()  # The calibrator refuses a file that lists an op which it never runs.
         # It knows a node by the name of its result.
         for number, graph in enumerate(file.model.subgraphs):
             for index, tensor in enumerate(graph.tensors):
