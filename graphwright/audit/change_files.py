@@ -52,7 +52,7 @@ class ChangeFiles:
         strays = [e for day in days for e in day.small if keys.name_of(e.key) not in self._owners]
         self._shared = dict(zip(strays, in_parallel(self._footer, strays), strict=True))
         self._shared |= {day.merged: day.footer for day in days if day.merged}
-        self._staged: list[Entry] = []
+        self._fetched: list[Entry] = []
 
     def pieces(self, results: pa.Table) -> list[Piece]:
         """What may hold rows of these results."""
@@ -81,24 +81,24 @@ class ChangeFiles:
                 own = rows.filter(pc.equal(rows["result_id"], result_id))
                 yield result_id.as_py(), own.sort_by("seq")
 
-    def stage(self, results: pa.Table, folder: Path) -> list[Path]:
+    def local_files(self, results: pa.Table, folder: Path) -> list[Path]:
         """Local files with these results' rows among theirs. The first has today's schema."""
         entries = self._around(results)
-        self._staged = [entry for entry in entries if entry in self._shared]
+        self._fetched = [entry for entry in entries if entry in self._shared]
         small: list[Piece] = [(entry, None) for entry in entries if entry not in self._shared]
         paths = [folder / "small.parquet"]
         with pq.ParquetWriter(paths[0], arrow_schema("changes")) as writer:
             for rows in self._read(small, arrow_schema("changes").names):
                 writer.write_table(rows)
-        for fetched in in_parallel(lambda entry: self._fetch(entry, folder), self._staged):
+        for fetched in in_parallel(lambda entry: self._fetch(entry, folder), self._fetched):
             # DuckDB would take a `*` or `[` in the log's own path for a pattern.
             paths.append(folder / f"{len(paths)}.parquet")
             paths[-1].symlink_to(fetched)
         return paths
 
-    def require_staged_intact(self) -> None:
+    def require_local_files_intact(self) -> None:
         """After DuckDB's scan has failed, raise an error that names the file at fault, if any."""
-        for entry in self._staged:
+        for entry in self._fetched:
             self._decode_whole(entry)
 
     def _fetch(self, entry: Entry, folder: Path) -> Path:

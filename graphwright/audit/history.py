@@ -235,6 +235,5 @@ def why_wrong(disproof: Result, besides: str | None = None) -> str:
     artefacts = disproof.disproved or []
     names = " and ".join(each if each == "output" else f"{each} export" for each in artefacts)
     text = f"its live {names} {'is' if len(artefacts) == 1 else 'are'} known to be wrong"
-    return f"{text}: {disproof.cause}" + (
-        f"; {besides}" if besides not in (None, disproof.cause) else ""
-    )
+    rest = "" if besides in (None, disproof.cause) else f"; {besides}"
+    return f"{text}: {disproof.cause}{rest}"

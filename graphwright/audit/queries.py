@@ -51,7 +51,7 @@ class Snapshot:
         self, log: AuditLog, scope: Scope, database: duckdb.DuckDBPyConnection, scratch: Path
     ) -> None:
         self._store, self._database, self._scratch = log.store, database, scratch
-        self._is_staged = False
+        self._has_changes = False
         self.history = read_results(log, scope.history_of)
         self.results = scope.select(self.history)
         self.view("results", self.results)
@@ -75,10 +75,10 @@ class Snapshot:
         """Define `changes`. For a few results, `change_files` reads far less."""
         # Over a pyarrow dataset DuckDB knows no sizes, and builds a join's hash table of changes.
         try:
-            paths = self.change_files.stage(self.results, self._scratch)
+            paths = self.change_files.local_files(self.results, self._scratch)
         except OSError as error:
             raise StorageError(f"{self._scratch}: cannot write: {error}") from error
-        self._is_staged = True
+        self._has_changes = True
         try:
             files = self._database.read_parquet(
                 list(map(str, paths)), union_by_name=True, hive_partitioning=False
@@ -86,7 +86,7 @@ class Snapshot:
             files.create_view("_changes")
             self._database.execute(_CHANGES)
         except duckdb.Error as error:
-            self.change_files.require_staged_intact()
+            self.change_files.require_local_files_intact()
             raise StorageError(f"{self._store.uri('changes')}: cannot read: {error}") from error
 
     def table(self, sql: str, parameters: Parameters = None) -> pa.Table:
@@ -95,8 +95,8 @@ class Snapshot:
             # A statement such as COPY gives no rows.
             return pa.table({}) if relation is None else relation.to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if self._is_staged and not isinstance(error, _MISTAKES):
-                self.change_files.require_staged_intact()
+            if self._has_changes and not isinstance(error, _MISTAKES):
+                self.change_files.require_local_files_intact()
             raise ConfigError(f"{error}\n\n{_columns()}") from error
 
     def rows(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:

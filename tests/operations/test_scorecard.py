@@ -5,6 +5,7 @@ import re
 from graphwright.audit.compact import compact
 from graphwright.audit.rows import Measurement
 from support.audit import export, measured, record
+from support.containers import graph_file
 
 
 def publish(site, model, generation, accuracy, size, **columns):
@@ -65,3 +66,18 @@ def test_status_shows_the_weakest_published_verdict(local_site, ask):
     local_site.upload({"kws.pb": b"."})
     publish(local_site, "kws.pb", 1, 0.9, 100)
     assert [row["verification"] for row in ask(local_site, "status")] == ["approximate"]
+
+
+def test_a_rollback_brings_back_the_restored_outputs_figures(local_site, ask):
+    site, sizes = local_site, []
+    site.keep = 1
+    for scale in ("scale", "a_longer_name_for_the_scale"):
+        site.upload({"m.pb": graph_file(scale=scale)})
+        site.run()
+        sizes.append(len(site.outputs()["m.pb"]))
+    ask(site, "rollback", "--run", "last")
+    _, output = ask(site, "scorecard")
+    assert [output["bytes"], output["previous"]["bytes"]] == sizes
+    stored = "SELECT value FROM measurements SEMI JOIN current USING (result_id)"
+    assert site.sql(f"{stored} WHERE artefact = 'output'") == [(sizes[0],)]
+    assert "fault" not in site.audit_outcomes()

@@ -116,8 +116,9 @@ def _build_graph(part: Part, recipe: Recipe, name: str, into: Path, live: Live) 
         warm_up()
         import_module("graphwright.verify.loading.check")  # Now, while there is time to spare.
     with _no_garbage_collection(), ThreadPoolExecutor(1) as thread:
-        source = read_model(files)
-        require_whole(source, files.name)
+        with stage("read"):
+            source = read_model(files)
+            require_whole(source, files.name)
         own = {side_path(k, files.name): b for k, b in source.files.items() if not is_shared(k)}
         main = source.original or Blob.of_file(files.main)
         # The writer needs the side files' hashes too, and a blob remembers its own.
@@ -133,8 +134,9 @@ def _build_graph(part: Part, recipe: Recipe, name: str, into: Path, live: Live) 
             make_room(rewritten, recipe, name)
             warn(rewritten, lost)
             built.changes = rewritten.changes
-            side_hashes.result()
-            written, output = _written(rewritten, name, into)
+            with stage("write"):
+                side_hashes.result()
+                written, output = _written(rewritten, name, into)
             built.hold(written)
             built.nodes_after = output.node_count()
             with local_samples(recipe.verify.samples) as samples, scratch_folder() as scratch:
