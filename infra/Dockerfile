@@ -6,8 +6,8 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY graphwright graphwright
 COPY flows flows
 COPY tasks tasks
-# The export targets add about 330 MB. To leave them out: --build-arg EXTRAS=dask
-ARG EXTRAS=dask,litert,onnx,openvino
+# The export targets add several hundred MB. To leave them out: --build-arg EXTRAS=dask
+ARG EXTRAS=dask,litert,litert-micro,onnx,openvino
 RUN --mount=type=cache,target=/root/.cache/pip \
     /opt/graphwright/bin/pip install --constraint constraints.txt ".[$EXTRAS]"
 

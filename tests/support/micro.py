@@ -1,11 +1,12 @@
 """Opens a .tflite file as a microcontroller's program does."""
 
 import numpy as np
-from tflite_micro.python.tflite_micro.runtime import Interpreter
+import pytest
 
 
 def micro(path):
-    return Interpreter.from_file(str(path), arena_size=1 << 26)
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    return runtime.Interpreter.from_file(str(path), arena_size=1 << 26)
 
 
 def run_micro(loaded, *inputs):
