@@ -1,6 +1,5 @@
 """Rewrites one model to a place that the user names, with no repository around it."""
 
-import logging
 import uuid
 from dataclasses import replace
 from functools import partial
@@ -27,8 +26,6 @@ from graphwright.storage.locations import absolute, contains, key_in, local_path
 from graphwright.storage.scratch import sweep_scratch
 from graphwright.storage.store import Entry
 
-_log = logging.getLogger(__name__)
-
 
 def rewrite_model(
     source: str, destination: str, recipe: Recipe, audit: str | None = None
@@ -40,10 +37,11 @@ def rewrite_model(
     """
     plan = partial(_plan, absolute(source), destination, recipe, audit and absolute(audit))
     job = plan()
-    open_store(job.destination).mend()
+    mended = open_store(job.destination).mend()
     if job.audit:
-        finish_intents(AuditLog(job.audit), job.destination, _log.warning)
-    job = plan()
+        finish_intents(AuditLog(job.audit), job.destination, mended.append)
+    if mended:
+        job = plan()
     sweep_scratch()
     open_store(job.destination).sweep()
     result = process(job, Run(str(uuid.uuid4()), actor=actor_for([job.audit])))

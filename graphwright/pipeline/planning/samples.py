@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from graphwright.config.globs import Globs
 from graphwright.config.pipeline import Repository
 from graphwright.formats.container import Container
 from graphwright.formats.listing import folders_around, name_of
@@ -45,12 +46,13 @@ def with_samples(
     known = {path for each in every_model for path in sample_paths(pattern, each) if path in listed}
     # Samples may arrive before their model. Only a `carry` that spells out the name takes those.
     wildcard = re.compile(r"(^|/)" + re.escape(pattern).replace(re.escape(NAME), ".+") + "$")
-    spelt_out = set(map(name_of, repository.carry))
+    carry, spelt_out = Globs(repository.carry), set(map(name_of, repository.carry))
 
     def settled(model: ListedModel) -> ListedModel:
         files = model.container
         own = list(sample_paths(pattern, files))
-        early = [k for k in files.carried if wildcard.search(k) and name_of(k) not in spelt_out]
+        like = (key for key in files.carried if wildcard.search(key) and carry.match(key))
+        early = [key for key in like if name_of(key) not in spelt_out]
         model = model.without([*own, *early, *known.intersection(files.files)])
         return model.using(next((listed[path] for path in own if path in listed), None))
 
