@@ -25,6 +25,7 @@ _HUGE = (2**31 + 5, 2**32 + 7, 1_767_225_600_123, 2**53 + 1)
 _HALVES = (0.5, -0.5, 2.5, -1.5, 1.5, -2.5, -1, 0, 2)
 _MAX_THRESHOLDS = 4
 _MAX_KEYS = 32
+_FEW = 4
 _NEAR = 1e-3
 
 
@@ -39,6 +40,7 @@ class EdgeCase:
     smooth: it has none, and spans the ordinary values in gentle waves.
 
     It `is_exact` if rounding on the way cannot move its values off the spot that they aim at.
+    It is left out for an input with fewer than `least_size` elements.
     """
 
     kind: str
@@ -46,6 +48,7 @@ class EdgeCase:
     values: tuple[Any, ...] = ()
     background: tuple[float, float] | None = None
     is_exact: bool = False
+    least_size: int = 1
 
     def within(self, least: float, greatest: float) -> "EdgeCase | None":
         """What is left of it between these limits, if anything."""
@@ -59,10 +62,12 @@ class EdgeCase:
 
     def parts(self, size: int) -> list["EdgeCase"]:
         """As many as it takes to fit all its values in an input of this size."""
+        if size < self.least_size:
+            return []
         if self.pattern != "mixed":
-            return [self] if size > 1 or self.pattern != "repeats" else []
-        starts = range(0, len(self.values), max(size, 1))
-        return [replace(self, values=self.values[at : at + max(size, 1)]) for at in starts]
+            return [self]
+        starts = range(0, len(self.values), size)
+        return [replace(self, values=self.values[at : at + size]) for at in starts]
 
     def applied(self, usual: Array, generator: Generator) -> Array:
         found, values = usual.copy(), np.array(self.values, usual.dtype)
@@ -88,6 +93,7 @@ class EdgeCase:
         return found
 
 
+_REPEATS = EdgeCase("repeats", "repeats", least_size=2)
 # In noise, the rounding of a large picture's coordinates would move a resized pixel visibly.
 SMOOTH = EdgeCase("a smooth picture", "smooth")
 
@@ -130,7 +136,7 @@ def string_cases(reach: Reach, vocabulary: Sequence[bytes]) -> list[EdgeCase]:
     keys = (*_spread(named, _MAX_KEYS), *_spread(vocabulary, _MAX_KEYS))
     word = keys[0] if keys else b"word"
     odd = b"", word.swapcase(), b" " + word + b"  " + word + b" ", "Éß 日本".encode(), word + b"x"
-    cases = [EdgeCase("empty and unknown strings", "mixed", odd), EdgeCase("repeats", "repeats")]
+    cases = [EdgeCase("empty and unknown strings", "mixed", odd), _REPEATS]
     return [EdgeCase("the keys of its table", "mixed", keys), *cases] if keys else cases
 
 
@@ -145,7 +151,7 @@ def integer_cases(
     if reach.taken_by(Trait.LOOKUP, 1):
         cases.append(EdgeCase("the keys of its table", "mixed", _spread(keys, _MAX_KEYS)))
     if reach.near & (Trait.ACCUMULATE | Trait.RANK):
-        cases.append(EdgeCase("repeats", "repeats"))
+        cases.append(_REPEATS)
     if _is_guarded(reach.near) or reach.near & Trait.FILTER:
         cases += _padding(reach, 0)
     return _distinct(each.within(least, greatest) for each in (*cases, *_large(reach, dtype)))
@@ -158,7 +164,10 @@ def float_cases(reach: Reach, dtype: DType) -> list[EdgeCase]:
         cases += _padding(reach, 0)
     ranks = reach.taken_by(Trait.RANK - Trait.SUPPRESS | Trait.ACCUMULATE, 0)
     if any(use.view.is_exact and (use.op in Trait.RANK or "Unique" in use.op) for use in ranks):
-        cases.append(EdgeCase("repeats", "repeats", is_exact=True))
+        cases.append(replace(_REPEATS, is_exact=True))
+    if reach.near & (Trait.WHILE | Trait.RESIZE | {"LoopCond", "Range"}):
+        # A few numbers may be a scale or a step, at whose edges the work has no end.
+        cases = [replace(each, least_size=_FEW + 1) for each in cases]
     greatest = 65504 if dtype.name == "float16" else 1e30
     return _distinct([*(each.within(-greatest, greatest) for each in cases), *_not_finite(reach)])
 
@@ -262,7 +271,7 @@ def _integer_boundaries(reach: Reach) -> Iterator[EdgeCase]:
 
 def _large(reach: Reach, dtype: DType) -> Iterator[EdgeCase]:
     """Only for an input that is used as an id or a time, and never as a size."""
-    whole = [use for use in reach.uses if use.dtype and use.dtype.kind == "int"]
+    whole = [use for use in reach.uses if use.dtype and use.dtype.numpy.kind in "iu"]
     is_id = any(
         use.op in Trait.DIVIDE_WHOLE | Trait.BITWISE | Trait.GATHER | {"Unique", "AsString"}
         if not use.position

@@ -50,7 +50,7 @@ from graphwright.data.spec import InputSpec, Sizing
 from graphwright.graph.attrs import Dims, dims_of
 from graphwright.graph.blob import Blob
 from graphwright.graph.calls import reachable_functions
-from graphwright.graph.dtypes import STRING, Array, DType, dtype_of
+from graphwright.graph.dtypes import INT32, STRING, Array, DType, dtype_of
 from graphwright.graph.node import Node
 from graphwright.graph.schema import op_definition
 from graphwright.graph.traits import Trait
@@ -131,8 +131,8 @@ class InputUses:
             return integer_cases(
                 reach, dtype, limit, self._keys if reach.near & Trait.LOOKUP else ()
             )
-        if dtype.kind == "float" and limit is None:
-            return float_cases(reach, dtype)
+        if dtype.kind == "float":  # Keras feeds an embedding floats, unless told otherwise.
+            return integer_cases(reach, INT32, limit, ()) if limit else float_cases(reach, dtype)
         return string_cases(reach, maker.vocabulary) if isinstance(maker, Words) else []
 
     def makers(self, value: FlatEdge, dtype: DType) -> list[Maker]:

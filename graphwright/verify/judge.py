@@ -210,7 +210,8 @@ def describe_gap(trial: Trial, key: Key, gap: Gap, outputs: Collection[str]) -> 
         trial.batch.rows + trial.batch.padding,
     )
     where = trial_name(trial, gap.where[0] if has_rows and gap.where else None)
-    return f"{subject} {gap.said(trial.is_sample)}{when}, {where}."
+    advice = " If no real input is like that, give a `range` in `verify.feeds`." * bool(trial.edge)
+    return f"{subject} {gap.said(trial.is_sample)}{when}, {where}.{advice}"
 
 
 def verdict_on(

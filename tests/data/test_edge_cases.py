@@ -139,6 +139,12 @@ FAULTS = {
         [([None, 30], INT)],
         "ids [2, 30] (with a row that is all padding)",
     ),
+    "the same where the ids are floats": (
+        lambda ids: pooled(tf.where)(tf.cast(ids, INT)),
+        lambda ids: pooled(blend)(tf.cast(ids, INT)),
+        [([None, 30], FLOAT)],
+        "a row that is all padding",
+    ),
     "a zero vector is divided by its norm": (
         lambda x: tf.math.l2_normalize(x, 1),
         lambda x: x / tf.norm(x, axis=1, keepdims=True),
