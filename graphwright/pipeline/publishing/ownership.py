@@ -124,7 +124,8 @@ class Footprint:
     def _keys_to_explain(self) -> Iterator[str]:
         yield from (key for key, file in self._wanted.items() if not file.is_shared)
         yield from self.write
-        yield from self._place.unclaimed if not self.delivery.previous else ()
+        yield from (entry.key for entry in self._place.existing)
+        yield from self._place.unclaimed
 
     def _drop_the_rest(self) -> None:
         place, live = self._place, self._live

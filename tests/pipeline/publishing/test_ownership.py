@@ -189,6 +189,15 @@ def test_an_orphan_does_not_take_its_successor_along(site, weight):
     assert site.outputs() == {"a.pb": graph_file(weight)}
 
 
+def test_a_model_that_gets_its_name_back_drops_the_exports_of_the_other(local_site):
+    site = local_site
+    for name, export in [("a.pb", []), ("a.graphdef", ["onnx"]), ("a.pb", [])]:
+        site.raw.delete(["a.pb", "a.graphdef"])
+        site.upload({name: graph_file()})
+        site.recipe = {"format": "graphdef", "export": export}
+        assert (site.run().published, "a.onnx" in site.outputs()) == ([name], bool(export))
+
+
 def test_a_run_planned_before_a_withdrawal_puts_nothing_back(site, no_pauses):
     site.settings = {"carry": "labels.txt"}
     site.upload({"m.pb": graph_file(), "labels.txt": b""})
