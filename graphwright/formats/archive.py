@@ -7,7 +7,7 @@ from pathlib import Path
 from graphwright.errors import ModelError
 from graphwright.formats.container import Container, Opened, Part, Tree
 from graphwright.formats.files import ModelFiles
-from graphwright.formats.graph_file import GraphFile
+from graphwright.formats.native import GraphFile
 from graphwright.formats.packing import Unpacked, pack, unpack
 from graphwright.formats.read import read_model
 from graphwright.formats.replay import replayed_hashes

@@ -7,15 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 from graphwright.formats.archive import OpenedArchive
-from graphwright.formats.checkpoint import META_SUFFIX, Checkpoint, shards
 from graphwright.formats.container import Container, Host, Opened, PackedFile, Tree
 from graphwright.formats.files import ModelFiles
-from graphwright.formats.graph_file import GraphFile
 from graphwright.formats.keras_file import KerasFile
 from graphwright.formats.listing import Listing, Paths, folder_of, folders_around, name_of
 from graphwright.formats.mlflow import MLflow
+from graphwright.formats.native import META_SUFFIX, Checkpoint, GraphFile, SavedModel, shards
 from graphwright.formats.packing import unpack
-from graphwright.formats.saved_model import SavedModel
 from graphwright.formats.triton import Triton
 
 

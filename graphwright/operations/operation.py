@@ -14,8 +14,8 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.config.pipeline import Pipeline, Repository
 from graphwright.errors import GraphwrightError, ModelError, StorageError
+from graphwright.formats.native import SavedModel
 from graphwright.formats.registry import file_container
-from graphwright.formats.saved_model import SavedModel
 from graphwright.graph.change import Change
 from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.holds import HELD_WITHOUT_SOURCE

@@ -8,12 +8,17 @@ from graphwright.audit.log import AuditLog
 from graphwright.audit.rows import Result
 from graphwright.config.recipe import Recipe
 from graphwright.errors import ConfigError
-from graphwright.formats.checkpoint import META_SUFFIX, Checkpoint
 from graphwright.formats.container import Container
-from graphwright.formats.graph_file import GRAPH_SUFFIXES, GraphFile
 from graphwright.formats.listing import Paths, folder_of, name_of
+from graphwright.formats.native import (
+    GRAPH_SUFFIXES,
+    META_SUFFIX,
+    SAVED_MODEL_NAMES,
+    Checkpoint,
+    GraphFile,
+    SavedModel,
+)
 from graphwright.formats.registry import file_container
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 from graphwright.formats.triton import Triton
 from graphwright.pipeline.actor import actor_for
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe

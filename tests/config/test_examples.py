@@ -16,8 +16,8 @@ from graphwright.config.document import Document
 from graphwright.config.recipe import Recipe, load_recipe
 from graphwright.config.schema import SCHEMAS, schema_text
 from graphwright.errors import ConfigError
+from graphwright.formats.native import SavedModel
 from graphwright.formats.registry import file_container
-from graphwright.formats.saved_model import SavedModel
 from graphwright.pipeline.planning.outputs import output_of
 from support.containers import checkpoint, graph_file, saved_model
 from support.manual import ROOT, blocks

@@ -7,8 +7,8 @@ from graphwright.config.pipeline import Repository
 from graphwright.formats.container import Prefix
 from graphwright.formats.files import OUTPUT_ARRAYS_SUFFIX
 from graphwright.formats.listing import folder_of, folders_around, name_of
+from graphwright.formats.native import SAVED_MODEL_FOLDERS, SAVED_MODEL_NAMES
 from graphwright.formats.registry import HOSTS, file_container
-from graphwright.formats.saved_model import SAVED_MODEL_FOLDERS, SAVED_MODEL_NAMES
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import Entry, in_parallel, is_safe_key
 

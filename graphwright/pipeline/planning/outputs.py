@@ -9,9 +9,8 @@ from typing import get_args
 from graphwright.config.recipe import Format, Recipe
 from graphwright.export.target import Target
 from graphwright.formats.container import Container
-from graphwright.formats.graph_file import GraphFile
 from graphwright.formats.listing import Paths, folder_of, name_of
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
+from graphwright.formats.native import SAVED_MODEL_NAMES, GraphFile, SavedModel
 from graphwright.formats.triton import Triton
 
 # Triton needs no config for it.

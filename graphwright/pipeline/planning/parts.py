@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 from graphwright.audit import keys
 from graphwright.config.pipeline import Repository
-from graphwright.formats.checkpoint import META_SUFFIX
 from graphwright.formats.listing import folder_of, name_of
-from graphwright.formats.saved_model import SAVED_MODEL_FOLDERS
+from graphwright.formats.native import META_SUFFIX, SAVED_MODEL_FOLDERS
 from graphwright.pipeline.planning.nearby import MARKERS
 from graphwright.storage.locations import open_store
 from graphwright.storage.store import Entry, Store

@@ -14,8 +14,8 @@ from graphwright.errors import ConfigError
 from graphwright.formats.container import Container
 from graphwright.formats.listing import Paths
 from graphwright.formats.mlflow import MLflow
+from graphwright.formats.native import SAVED_MODEL_NAMES, SavedModel
 from graphwright.formats.registry import file_container
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 from graphwright.pipeline.planning.discover import Discovery, discover
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
 from graphwright.pipeline.planning.holds import HELD_WITHOUT_SOURCE

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from graphwright.errors import ConfigError
-from graphwright.formats.checkpoint import META_SUFFIX
 from graphwright.formats.container import Container, Host
 from graphwright.formats.listing import Paths
 from graphwright.formats.mlflow import MLflow
+from graphwright.formats.native import META_SUFFIX, SAVED_MODEL_NAMES, SavedModel
 from graphwright.formats.registry import HOSTS, file_container, find_models
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES, SavedModel
 from graphwright.storage.locations import absolute, open_store, split
 from graphwright.storage.store import Entry, MissingError, Store, is_safe_key
 

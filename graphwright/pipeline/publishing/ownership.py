@@ -14,9 +14,8 @@ from pathlib import Path
 from graphwright.audit.rows import Result, label
 from graphwright.errors import GraphwrightError, ModelError
 from graphwright.export.stamps import is_stamped, stamp_bearer, vouches_for
-from graphwright.formats.graph_file import GRAPH_SUFFIXES
 from graphwright.formats.listing import Paths, folder_of
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES
+from graphwright.formats.native import GRAPH_SUFFIXES, SAVED_MODEL_NAMES
 from graphwright.graph.change import Change
 from graphwright.pipeline.planning.outputs import export_label, export_stem, own_files
 from graphwright.pipeline.planning.placement import Placement, PublishedFile, published_files

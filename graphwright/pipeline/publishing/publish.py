@@ -22,7 +22,7 @@ from graphwright.audit.schema import DamagedError
 from graphwright.errors import GraphwrightError, StorageError, TransientError
 from graphwright.export.stamps import stamp_bearer
 from graphwright.formats.listing import Paths, folder_of, name_of
-from graphwright.formats.saved_model import SAVED_MODEL_NAMES
+from graphwright.formats.native import SAVED_MODEL_NAMES
 from graphwright.graph.change import Change
 from graphwright.pipeline.planning.fingerprint import state
 from graphwright.pipeline.planning.outputs import is_tritons, own_files

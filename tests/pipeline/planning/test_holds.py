@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from graphwright.config.recipe import parse_recipe
-from graphwright.formats.graph_file import GraphFile
+from graphwright.formats.native import GraphFile
 from graphwright.pipeline.planning.fingerprint import ResolvedRecipe
 from graphwright.pipeline.planning.holds import Hold
 from graphwright.pipeline.planning.sources import ListedModel
