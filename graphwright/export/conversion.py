@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graphwright.errors import ModelError, listed
+from graphwright.errors import listed
 from graphwright.export.carried import svdf_cells
-from graphwright.export.lacking import explain_lack
-from graphwright.export.lowering.formulas import apply_formulas
 from graphwright.export.lowering.spelling import Work
+from graphwright.export.mending import LackError, Mending, ranges_of
 from graphwright.export.sandboxed import convert, measure
-from graphwright.export.stamps import stamp
+from graphwright.export.state import initial_values
 from graphwright.export.target import ConversionError, Prepared, Target
 from graphwright.formats.write import write_model
 from graphwright.graph.editor import Editor
@@ -20,39 +19,43 @@ from graphwright.passes.sweep import sweep_library, sweep_main
 from graphwright.programs.bare import spell_out_bare_ops
 from graphwright.programs.safety import unsafe_nodes
 from graphwright.rewrites.cluster.svdf import SVDF
+from graphwright.runners.measure import Limits
 from graphwright.runtime.program import Feeds
-from graphwright.verify.options import VerifyOptions
-
-
-class LackError(ModelError):
-    """The target has no op for something that the outputs need."""
 
 
 def write_export(
-    target: Target, model: Model, plan: Prepared, example: Feeds, path: Path, options: VerifyOptions
+    target: Target, model: Model, plan: Prepared, example: Feeds, path: Path, limits: Limits
 ) -> None:
     """Lower the model, write it to the plan's path, and convert that. Raises ModelError.
 
     `example` has a value for each input's tensor, on which the graph runs.
     """
-    editor, as_given = Editor(model, 0, None), model.graphs[0].copy()
+    editor, graph = Editor(model, 0, None), model.graphs[0]
+    plan = replace(plan, states=initial_values(graph.main))
+    if plan.states and not target.has_variables:
+        names = listed([each.variable for each in plan.states])
+        raise LackError(
+            f"{target.title} keeps no state between calls, as the variable {names} does"
+        )
+    example = example | {each.entering: value for each, value in plan.states.items()}
+    mending = Mending(target, editor, plan, graph.copy())
     try:
-        plan = _lower(target, editor, plan, example, options)
+        plan = _lower(target, editor, plan, example, limits)
+        mending.mend(example)
         while True:
+            _sweep(editor, plan)
+            _write(model, plan)
             try:
-                _write(model, plan)
-                convert(target, plan, path, options)
-                return stamp(path)
+                return convert(target, plan, path, limits)
             except ConversionError as error:
-                # Only now, because the converter may have fused the op with its neighbours.
-                if not apply_formulas(editor, error.ops):
+                if not mending.mend_after(error):
                     raise
     except ConversionError as error:
-        raise _explained(target.title, error, as_given, plan) from None
+        raise mending.explained(error) from None
 
 
 def _lower(
-    target: Target, editor: Editor, plan: Prepared, example: Feeds, options: VerifyOptions
+    target: Target, editor: Editor, plan: Prepared, example: Feeds, limits: Limits
 ) -> Prepared:
     graph = editor.graph
     cells = svdf_cells(graph) if target.has_svdf else []
@@ -66,17 +69,21 @@ def _lower(
         if any(port.dims is None or -1 in port.dims[:1] + port.dims[2:] for port in plan.inputs):
             return {}
         _write(editor.model, plan)
-        return measure(plan.path, edges, example, options)
+        return measure(plan.path, edges, example, limits)
 
-    apply_formulas(editor, target.distrusted)
     for lower in target.lowerings:
-        lower(Work(editor, shapes))
-    roots = [Edge.parse(port.tensor).node for port in (*plan.inputs, *plan.outputs)]
-    sweep_main(editor, roots, "The export does not need it.")
-    sweep_library(editor)
+        lower(Work(editor, shapes, ranges_of(plan)))
+    _sweep(editor, plan)
     if bcq := plan.bcq:
         bcq = bcq._replace(weights={k: v for k, v in bcq.weights.items() if k in graph.main})
     return replace(plan, cells=cells, bcq=bcq)
+
+
+def _sweep(editor: Editor, plan: Prepared) -> None:
+    tensors = [port.tensor for port in (*plan.inputs, *plan.outputs)]
+    tensors += (tensor for each in plan.states for tensor in (each.entering, each.leaving))
+    sweep_main(editor, [Edge.parse(each).node for each in tensors], "The export does not need it.")
+    sweep_library(editor)
 
 
 def _write(model: Model, plan: Prepared) -> None:
@@ -89,12 +96,3 @@ def _require_plain(graph: Graph) -> None:
     ops |= {node.op for node in graph.main if node.has("shared_name") and not node.inputs}
     if ops:
         raise ConversionError("the graph holds state, or an op that is never run", ops)
-
-
-def _explained(title: str, error: ConversionError, graph: Graph, plan: Prepared) -> ModelError:
-    if lack := explain_lack(title, error.ops, graph, plan.inputs, plan.outputs):
-        return LackError(lack)
-    cause = f"{error} ({', '.join(error.ops)})" if error.ops else str(error)
-    is_open = [port.name for port in plan.inputs if port.dims is None or -1 in port.dims]
-    advice = f"; it may help to fix the shape of {listed(is_open)} in `shapes`" * bool(is_open)
-    return ModelError(f"the conversion to {title} fails: {cause}{advice}")

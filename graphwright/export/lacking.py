@@ -1,25 +1,31 @@
-"""Says which nodes a target lacks, and where to cut the graph so that it needs none of them."""
+"""Names the nodes that a target cannot take, and where to cut the graph so that it needs none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
-from graphwright.analysis.ops import ENTER_OPS, FLOW_OPS, with_functions
+from graphwright.analysis.ops import with_functions
 from graphwright.graph.body import Body
 from graphwright.graph.model import Graph
-from graphwright.graph.node import Edge
+from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream, upstream
 from graphwright.runners.runner import Port
 
+# The attr of a node that preparing made, and that a recipe therefore cannot name.
+UNNAMEABLE = "_graphwright_unnameable"
 _MOST_NAMED = 5
 
 
-def explain_lack(
-    title: str, ops: Collection[str], graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]
-) -> str | None:
-    """None if the graph has none of these ops, as when the converter made them itself."""
+def nodes_and_cut(
+    is_refused: Callable[[Node], bool],
+    graph: Graph,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+) -> tuple[str, str] | None:
+    """None if the graph has no such node, as when the converter made it itself."""
     main = graph.main
     ends = {Edge.parse(port.tensor).node for port in outputs}
     needed = upstream(main, ends)
-    found = [node for _, node in with_functions(graph, needed.values()) if node.op in ops]
+    found = [node for _, node in with_functions(graph, needed.values()) if is_refused(node)]
     if not found:
         return None
     named = [f"{node.op} (node {node.name!r})" for node in sorted(found, key=lambda n: n.name)]
@@ -27,37 +33,45 @@ def explain_lack(
     holders = [
         name
         for name, node in needed.items()
-        if any(each.op in ops for _, each in with_functions(graph, [node]))
+        if any(is_refused(each) for _, each in with_functions(graph, [node]))
     ]
     computed = downstream(main, (Edge.parse(port.tensor).node for port in inputs))
     cut = _cut(main, holders, needed.keys() & computed.keys(), ends)
-    return f"{title} lacks {', '.join(named[:_MOST_NAMED])}{more}{cut}"
+    return ", ".join(named[:_MOST_NAMED]) + more, cut
 
 
 def _cut(main: Body, lacking: list[str], computed: set[str], ends: set[str]) -> str:
     """Of the part before those nodes and the part after them, the smaller is given up."""
     gates = [
-        {n for n, node in walk(main, lacking).items() if node.op in FLOW_OPS}
+        {n for n, node in walk(main, lacking).items() if node.op in Trait.FLOW}
         for walk in (upstream, downstream)
     ]
     if all(gates):  # They lie in a branch or a loop, which cannot be cut in the middle.
         lacking = [*lacking, *gates[0], *gates[1]]
-    before, after = (computed & walk(main, lacking).keys() for walk in (upstream, downstream))
-    sides = {"inputs": (before, computed - before), "outputs": (computed - after, after)}
     options = []
-    for key, (first, second) in sides.items():
-        kept = second if key == "inputs" else first
-        edges = {edge for name in second for edge in main.data(main[name]) if edge.node in first}
-        crossing = set(map(str, edges))
-        has_work = any(main[name].inputs and name not in ends for name in kept)
-        if edges and has_work and all(_is_plain(main, edge) for edge in edges):
-            options.append((len(kept), f"`{key}: [{', '.join(sorted(crossing))}]`"))
+    for key, walk in (("inputs", upstream), ("outputs", downstream)):
+        lost = computed & walk(main, lacking).keys()
+        while True:
+            first, second = (lost, computed - lost) if key == "inputs" else (computed - lost, lost)
+            crossing = [
+                (e, name) for name in second for e in main.data(main[name]) if e.node in first
+            ]
+            # Where no recipe could cut, a little more is given up.
+            unfit = [(edge.node, name) for edge, name in crossing if not _can_cut(main, edge)]
+            if not unfit:
+                break
+            lost |= computed & walk(main, [each[key == "inputs"] for each in unfit]).keys()
+        edges = sorted({str(edge) for edge, _ in crossing})
+        kept = computed - lost
+        if edges and any(main[name].inputs and name not in ends for name in kept):
+            options.append((len(kept), f"`{key}: [{', '.join(edges)}]`"))
     if not options:
         return "; no choice of `inputs` or `outputs` avoids that"
     return f"; to cut that off, put {max(options)[1]} in the recipe"
 
 
-def _is_plain(main: Body, edge: Edge) -> bool:
-    """Whether a caller could feed it or fetch it."""
-    dtype = main.dtype(edge)
-    return main[edge.node].op not in ENTER_OPS and (dtype is None or dtype.kind != "opaque")
+def _can_cut(main: Body, edge: Edge) -> bool:
+    """Whether the source has the tensor, and the export's callers could feed it or fetch it."""
+    dtype, node = main.dtype(edge), main[edge.node]
+    is_plain = dtype is None or dtype.kind not in ("opaque", "complex")
+    return is_plain and not node.has(UNNAMEABLE) and node.op not in Trait.ENTER

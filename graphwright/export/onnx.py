@@ -1,5 +1,6 @@
 """ONNX: converted by tf2onnx, and run by ONNX Runtime."""
 
+import os
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from graphlib import TopologicalSorter
@@ -9,32 +10,33 @@ from typing import Any, ClassVar
 
 from graphwright.export.lowering.precision import lower_bfloat16
 from graphwright.export.lowering.quirks import unshare_functions
+from graphwright.export.lowering.spectra import lower_spectra
 from graphwright.export.onnx_ops import handlers, opset_for
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.runners.onnx import OnnxRunner, import_onnxruntime
+
+_CATCH_ERRORS = "TF2ONNX_CATCH_ERRORS"
 
 
 class Onnx(Target):
     """An .onnx file, for ONNX Runtime."""
 
     kind: ClassVar[str] = "onnx"
-    version: ClassVar[str] = "2"
+    version: ClassVar[str] = "3"
     title: ClassVar[str] = "ONNX"
     extensions: ClassVar[tuple[str, ...]] = (".onnx",)
     converter: ClassVar[str] = "tf2onnx"
     runner = OnnxRunner
     modules: ClassVar[tuple[str, ...]] = ("tf2onnx", "onnx", "onnxruntime")
-    lowerings = (
-        lower_bfloat16,
-        unshare_functions,
-    )
-    distrusted = ("FakeQuantWithMinMaxVarsPerChannel",)
+    lowerings = (lower_bfloat16, lower_spectra, unshare_functions)
+    surveyed_as: ClassVar[str] = "onnx"
+    # ONNX Runtime's optimiser would run the layer between two of these in integers.
+    distrusted = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
 
     def convert(self, graph: Prepared, path: Path) -> None:
         import_onnxruntime()
         import onnx
         import tensorflow as tf
-        import tf2onnx
 
         with imported(graph.path).as_default() as whole:
             # It insists on an input, which a graph of constants does not have.
@@ -42,7 +44,7 @@ class Onnx(Target):
         graph_def = whole.as_graph_def()
         bodies = (graph_def.node, *(each.node_def for each in graph_def.library.function))
         opset = opset_for({node.op for body in bodies for node in body})
-        model, _ = tf2onnx.convert.from_graph_def(
+        model = _converted(
             graph_def,
             name=path.stem,
             input_names=[each.tensor for each in graph.inputs] + spare,
@@ -62,6 +64,18 @@ class Onnx(Target):
         model.opset_import.sort(key=lambda each: each.domain)
         _rename(model.graph, {each.tensor: each.name for each in graph.inputs + graph.outputs})
         path.write_bytes(model.SerializeToString(deterministic=True))
+
+
+def _converted(graph_def: Any, **options: Any) -> Any:
+    """To survive a failing optimiser, tf2onnx copies the graph for each, which takes most time."""
+    import tf2onnx
+
+    try:
+        os.environ[_CATCH_ERRORS] = "FALSE"
+        return tf2onnx.convert.from_graph_def(graph_def, **options)[0]
+    except Exception:
+        os.environ[_CATCH_ERRORS] = "TRUE"
+        return tf2onnx.convert.from_graph_def(graph_def, **options)[0]
 
 
 def graphs(graph: Any) -> Iterator[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+_WIDE = ("int32", "int64")
 _USUAL_OPSET = 17
 # Some runtimes stop at 17, so only a graph that has one of these gets 18.
 _OF_OPSET_18 = frozenset(
@@ -43,13 +44,38 @@ def _remainder(graph: Any, node: Any, *_: object) -> None:
     node.set_attr("fmod", int(is_float))
 
 
+def _order(graph: Any, node: Any, *_: object) -> None:
+    """It would take integers through float32, in which large ones tie."""
+    from tf2onnx.onnx_opset.logical import GreaterLess
+
+    if _dtype(graph, node.input[0]).name not in _WIDE:
+        GreaterLess.version_7(graph, node)
+
+
+def _top(graph: Any, node: Any, *_: object) -> None:
+    """The same holds for these."""
+    from onnx import TensorProto
+    from tf2onnx.onnx_opset.tensor import TopKV2
+
+    values, dtype = node.input[0], graph.get_dtype(node.input[0])
+    is_wide = _dtype(graph, values).name in _WIDE
+    # The handler adds its casts by the type that it finds on the output.
+    graph.set_dtype(node.output[0], TensorProto.FLOAT if is_wide else dtype)
+    node.type = "TopK"
+    TopKV2.version_11(graph, node)
+    if is_wide:
+        graph.set_dtype(node.output[0], dtype)
+
+
 def _equal(graph: Any, node: Any, *_: object) -> None:
     """Strings are numbered by their place among the constant ones that they are compared with."""
     from tf2onnx import constants, utils
     from tf2onnx.onnx_opset.logical import Equal
 
-    known = next((at for at, each in enumerate(node.inputs) if each.is_const()), None)
-    if _dtype(graph, node.input[0]).kind == "O" and known is not None:
+    if _dtype(graph, node.input[0]).kind == "O":
+        known = next((at for at, each in enumerate(node.inputs) if each.is_const()), None)
+        if known is None:
+            return  # It would read both as numbers. As they are, the file is refused.
         strings = node.inputs[known].get_tensor_value(as_list=False)
         keys, numbers = np.unique(strings, return_inverse=True)
         table = {"keys_strings": list(keys), "values_int64s": list(range(len(keys)))}
@@ -77,4 +103,6 @@ _HANDLERS: tuple[tuple[tuple[str, ...], Callable[..., None]], ...] = (
     (("Select", "SelectV2"), _select),
     (("FloorMod", "Mod", "TruncateMod"), _remainder),
     (("Equal", "NotEqual"), _equal),
+    (("Less", "Greater"), _order),
+    (("TopKV2",), _top),
 )

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from graphwright.export.lowering.precision import lower_bfloat16
 from graphwright.export.lowering.quirks import separate_outputs
+from graphwright.export.lowering.wide_inputs import narrow_wide_inputs
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.runners.openvino import OpenVinoRunner, import_openvino
 
@@ -21,17 +22,15 @@ class OpenVino(Target):
     """An .xml file and its .bin, for OpenVINO."""
 
     kind: ClassVar[str] = "openvino"
-    version: ClassVar[str] = "2"
+    version: ClassVar[str] = "3"
     title: ClassVar[str] = "OpenVINO"
     extensions: ClassVar[tuple[str, ...]] = (".xml", ".bin")
     converter: ClassVar[str] = "openvino"
     runner = OpenVinoRunner
     modules: ClassVar[tuple[str, ...]] = ("openvino", "nncf")
-    lowerings = (
-        lower_bfloat16,
-        separate_outputs,
-    )
-    distrusted = ("FakeQuantWithMinMaxVarsPerChannel",)
+    lowerings = (lower_bfloat16, narrow_wide_inputs, separate_outputs)
+    surveyed_as: ClassVar[str] = "openvino"
+    has_int64: ClassVar[bool] = False
 
     def convert(self, graph: Prepared, path: Path) -> None:
         ov = import_openvino()

@@ -10,22 +10,25 @@ from typing import ClassVar
 
 from graphwright.analysis.cone import cone_of
 from graphwright.analysis.ops import has_dataflow_control
+from graphwright.errors import ModelError
+from graphwright.export.lacking import UNNAMEABLE
 from graphwright.export.lowering.tables import lower_tables
+from graphwright.export.state import State, pass_state_through, states_in
 from graphwright.formats.files import is_shared
 from graphwright.graph.attrs import Shape
 from graphwright.graph.body import Body
-from graphwright.graph.calls import CALL_OPS, bindings, callees_first
+from graphwright.graph.calls import CallFrame, bindings, callees_first
 from graphwright.graph.editor import Editor
-from graphwright.graph.interface import entry_points
 from graphwright.graph.model import Model, Side
 from graphwright.graph.node import Edge, Node
-from graphwright.passes.inline import can_inline, inline
-from graphwright.passes.library import Library
+from graphwright.graph.ports import entry_points
+from graphwright.graph.traits import Trait
+from graphwright.passes.library import Library, can_inline, inline
 from graphwright.passes.rewrite import Context, Rewrite
 from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
-from graphwright.rewrites.freeze_variables.rewrite import FreezeVariables
-from graphwright.rewrites.prune.rewrite import Prune
+from graphwright.rewrites.freeze_variables import FreezeVariables
+from graphwright.rewrites.prune import Prune
 from graphwright.runners.runner import Port
 
 _REASON = "The graph is prepared for a converter."
@@ -39,7 +42,10 @@ _MAX_GROWTH_BYTES = 1 << 30
 def frozen(
     side: Side, inputs: Sequence[Port], outputs: Sequence[Port]
 ) -> tuple[Model, list[Port], list[Port]]:
-    """One GraphDef with no variables, and its ports. Each output is an Identity of its own."""
+    """One GraphDef with no variables, and its ports. Each output is an Identity of its own.
+
+    The value of a variable that the outputs write passes through it, as `states_in` finds.
+    """
     model = _alone(side, [Edge.parse(port.tensor).node for port in outputs])
     editor, main = Editor(model, 0, None), model.graphs[0].main
     fed = {Edge.parse(port.tensor).node for port in inputs}
@@ -54,9 +60,19 @@ def frozen(
         name, dtype = main.unique_name("graphwright/output"), _dtype(main, port)
         editor.add(main, Node.build(name, "Identity", [port.tensor], {"T": dtype}), _REASON)
         ends.append(port._replace(tensor=f"{name}:0"))
+    walked = CallFrame(main).walk(Edge.parse(port.tensor).node for port in outputs)
+    nameable = {"/".join((*frame.calls, node.name)) for frame, node in walked}
     rewrites = [Prune(), FreezeVariables(), _Flatten(), Prune()]
-    done = apply_rewrites(model, rewrites, _tensors(ends), _tensors(inputs), "graphdef")
-    cuts = map(Edge.parse, done.contexts[0].interface.inputs)
+    try:
+        done = apply_rewrites(model, rewrites, *_tensors(ends, inputs, []), "graphdef")
+    except ModelError:
+        if not (states := pass_state_through(model, [port.tensor for port in ends])):
+            raise
+        done = apply_rewrites(model, rewrites, *_tensors(ends, inputs, states), "graphdef")
+    editor = Editor(done.model, 0, None)
+    for node in (node for node in editor.graph.main if node.name not in nameable):
+        editor.replace(editor.graph.main, node.changed(attrs={UNNAMEABLE: True}), _REASON)
+    cuts = map(Edge.parse, done.contexts[0].interface.inputs[: len(inputs)])
     starts = [
         port._replace(tensor=f"{edge.node}:0") for port, edge in zip(inputs, cuts, strict=True)
     ]
@@ -76,7 +92,7 @@ def shaped(model: Model, inputs: Sequence[Port], outputs: Sequence[Port], folds:
     if not folds:
         return model
     rewrites = [Fold(max_growth_bytes=_MAX_GROWTH_BYTES), Prune()]
-    model = apply_rewrites(model, rewrites, _tensors(outputs), _tensors(inputs)).model
+    model = apply_rewrites(model, rewrites, *_tensors(outputs, inputs, states_in(main))).model
     editor, main = Editor(model, 0, None), model.graphs[0].main
     for node in (main[Edge.parse(port.tensor).node] for port in outputs):
         if node.op != "Identity":  # OpenVINO leaves out an output that is a Const.
@@ -89,8 +105,13 @@ def shaped(model: Model, inputs: Sequence[Port], outputs: Sequence[Port], folds:
     return model
 
 
-def _tensors(ports: Sequence[Port]) -> list[str]:
-    return [port.tensor for port in ports]
+def _tensors(
+    outputs: Sequence[Port], inputs: Sequence[Port], states: Sequence[State]
+) -> tuple[list[str], list[str]]:
+    """Those that are fetched, and those that are fed."""
+    kept = [tensor for each in states for tensor in (each.leaving, each.initial)]
+    fed = [*(port.tensor for port in inputs), *(each.entering for each in states)]
+    return [*(port.tensor for port in outputs), *kept], fed
 
 
 def _dtype(body: Body, port: Port) -> object:
@@ -128,7 +149,7 @@ class _Flatten(Rewrite):
             # Among Switch nodes an inlined constant would escape its branch.
             is_gated = has_dataflow_control(body)
             for node in body:
-                is_call = node.op in CALL_OPS or node.op in graph.functions
+                is_call = node.op in Trait.CALL or node.op in graph.functions
                 found = bindings(body, node) if is_call else None
                 if found and not is_gated and can_inline(library, function := found[0].function):
                     inputs = body.edges(body[node.name])

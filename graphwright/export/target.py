@@ -14,6 +14,7 @@ from graphwright.data.budget import Budget
 from graphwright.errors import ConfigError, ModelError, install_command
 from graphwright.export.lowering.spelling import Work
 from graphwright.export.setting import Precision
+from graphwright.export.state import State
 from graphwright.graph.dtypes import Array
 from graphwright.runners.runner import FileRunner, Port
 
@@ -57,6 +58,8 @@ class Prepared:
     outputs: list[Port]
     bcq: BcqData | None
     cells: list[SvdfCell] = field(default_factory=list)
+    # The variables that the file is to keep between calls, with the values that they start at.
+    states: dict[State, Array] = field(default_factory=dict)
 
 
 def imported(path: Path) -> Any:
@@ -86,8 +89,14 @@ class Target(Precision, ABC):
     # What the extra of the same name installs.
     modules: ClassVar[tuple[str, ...]]
     lowerings: ClassVar[tuple[Callable[[Work], None], ...]] = ()
-    # Ops that it converts, and gets wrong. Those that it lacks are spelt out when it says so.
+    # Its column in the conformance suite's findings.
+    surveyed_as: ClassVar[str] = ""
+    # Ops that may be right alone, and that it gets wrong beside others.
     distrusted: ClassVar[tuple[str, ...]] = ()
+    # Ops that it lacks alone, and may fuse with others. They are spelt out when it says so.
+    fused: ClassVar[tuple[str, ...]] = ()
+    has_int64: ClassVar[bool] = True
+    has_variables: ClassVar[bool] = False
     # Whether it keeps the names of inputs apart from those of outputs.
     has_signatures: ClassVar[bool] = False
     has_open_shapes: ClassVar[bool] = True

@@ -6,18 +6,14 @@ import pytest
 import tensorflow as tf
 
 from support.graphs import const, graph, node, placeholder, run, traced, v1
-from support.runtimes import TARGETS, exported, file_of, interpreter, litert_ops, run_file
+from support.runtimes import TARGETS, exported, file_of, interpreter, litert_ops, normal, run_file
 
-RANDOM = np.random.default_rng(0)
 each_target = pytest.mark.parametrize("target", TARGETS)
 
 
-def normal(*shape):
-    return RANDOM.normal(size=shape).astype(np.float32)
-
-
 def close(actual, expected):
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+    """The absolute part follows the values' own size, or it would pass any that are small."""
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5 * np.abs(expected).max())
 
 
 def layer(build, shape, functional=True):
@@ -319,6 +315,6 @@ def test_a_keras_file_is_exported(tmp_path, two_heads):
 
 
 @each_target
-def test_a_sigmoid_that_is_near_zero_everywhere_is_not_held_to_its_own_size(tmp_path, target):
+def test_a_sigmoid_that_is_near_zero_everywhere_is_right_in_proportion(tmp_path, target):
     source = layer(lambda x: tf.sigmoid(tf.tanh(x) - 14), [4, 50])
     assert_agrees(tmp_path, target, source, normal(4, 50))

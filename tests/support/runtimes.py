@@ -16,6 +16,11 @@ sys.modules["openvino_telemetry"] = None
 TARGETS = ("litert", "onnx", "openvino")
 
 
+def normal(*shape):
+    """The same for one shape in any test, whichever ran before it."""
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
 def exported(folder, source, **recipe):
     """Rewrites a GraphDef or a path into `folder`/out, and returns the result."""
     if not isinstance(source, Path):

@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 from graphwright.export.litert.flatbuffer import Flatbuffer
 from graphwright.export.litert.seams import Seam, around_weights, opened
+from graphwright.export.litert.variables import close_state
 from graphwright.export.lowering.precision import lower_half_precision
+from graphwright.export.lowering.quirks import gather_selections
 from graphwright.export.lowering.tensor_arrays import lower_tensor_arrays
 from graphwright.export.lowering.tensor_lists import fix_list_shapes
 from graphwright.export.setting import Setting
@@ -21,14 +23,18 @@ class LiteRt(Target):
     """A .tflite file of builtin ops, for LiteRT."""
 
     kind: ClassVar[str] = "litert"
-    version: ClassVar[str] = "2"
+    version: ClassVar[str] = "3"
     title: ClassVar[str] = "LiteRT"
     extensions: ClassVar[tuple[str, ...]] = (".tflite",)
     converter: ClassVar[str] = "tensorflow"
     runner = LiteRtRunner
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert",)
-    lowerings = (fix_list_shapes, lower_tensor_arrays, lower_half_precision)
-    distrusted = ("FakeQuantWithMinMaxVarsPerChannel", "Softplus")
+    lowerings = (fix_list_shapes, lower_tensor_arrays, lower_half_precision, gather_selections)
+    surveyed_as: ClassVar[str] = "litert"
+    # Before a matrix product, the converter makes it a lookup, which fails on a negative id.
+    distrusted = ("OneHot",)
+    fused = ("Erf", "Erfc")
+    has_variables: ClassVar[bool] = True
     has_signatures: ClassVar[bool] = True
     has_svdf: ClassVar[bool] = True
     carries_bcq: ClassVar[bool] = True
@@ -66,15 +72,20 @@ def _converted(graph: Prepared, barriers: list[Seam]) -> Flatbuffer:
     def tensors(ports: list[Port], more: list[str]) -> list[Any]:
         return list(map(whole.get_tensor_by_name, [*(each.tensor for each in ports), *more]))
 
+    fed = [*(each.entering for each in graph.states), *fed]
+    fetched = [*(each.leaving for each in graph.states), *fetched]
     converter = tf.compat.v1.lite.TFLiteConverter(
         whole.as_graph_def(), tensors(graph.inputs, fed), tensors(graph.outputs, fetched)
     )
     # An op that LiteRT lacks is then written as a custom op, which gives its name for certain.
     converter.allow_custom_ops = True
+    # It would write the largest float in the place of a constant infinity.
+    converter.canonicalizing_inf_as_min_max_float = False
     file = Flatbuffer(converter.convert())
     if lacking := file.custom_ops() - _CUSTOM_OPS:
         raise ConversionError("LiteRT has no builtin for every op", lacking)
     file.close_seams([*graph.cells, *[None] * len(barriers)])
+    close_state(file, {state.variable: value for state, value in graph.states.items()})
     return file
 
 

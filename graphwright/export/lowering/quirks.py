@@ -1,6 +1,8 @@
 """Sound graphs that one converter or another mishandles."""
 
-from graphwright.export.lowering.spelling import REASON, Work, spellings
+from contextlib import suppress
+
+from graphwright.export.lowering.spelling import REASON, UnspeltError, Work, spellings
 from graphwright.graph.calls import bindings, past_identities
 from graphwright.graph.node import Edge
 from graphwright.passes.library import Library
@@ -15,6 +17,21 @@ def separate_outputs(work: Work) -> None:
             if main[x.node].op in ("Const", "Placeholder") or x in seen:
                 op.finish(op("Reshape", x, op("Shape", x)))
             seen.add(x)
+
+
+def gather_selections(work: Work) -> None:
+    """LiteRT's Python interpreter cannot read an empty output of these ops, and can of a Gather."""
+    main = work.editor.graph.main
+    for op in spellings(work.editor, ("Identity",)):
+        if op.body is not main or main.consumer_count(op.node.name):
+            continue
+        maker = main[(x := past_identities(main, op.inputs[0])).node]
+        bounds = (main[past_identities(main, edge).node] for edge in main.data(maker)[1:])
+        is_cut = maker.op in ("Slice", "StridedSlice") and any(e.op != "Const" for e in bounds)
+        with suppress(UnspeltError):
+            if (maker.op == "Where" or is_cut) and -1 in op.dims(x):
+                axis = op.dims(x).index(-1)
+                op.finish(op("GatherV2", x, op("Range", 0, op.size(x, axis), 1), axis))
 
 
 def unshare_functions(work: Work) -> None:

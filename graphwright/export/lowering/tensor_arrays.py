@@ -4,13 +4,13 @@ Beside its handle, such an array has a `flow`: a dummy float that passes from ea
 and through the loop, to put them in order. Here the flow carries the array's values instead.
 """
 
-from graphwright.analysis.ops import FLOW_OPS
 from graphwright.export.lowering.spelling import REASON, Spelling, Work
 from graphwright.graph.body import Body
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
-_CARRYING_OPS = FLOW_OPS | {"Identity"}
+_CARRYING_OPS = Trait.FLOW | {"Identity"}
 _SCATTER, _READ = "TensorArrayScatterV3", "TensorArrayReadV3"
 _WRITE, _GATHER, _SIZE = "TensorArrayWriteV3", "TensorArrayGatherV3", "TensorArraySizeV3"
 

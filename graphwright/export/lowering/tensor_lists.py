@@ -5,13 +5,13 @@ A loop that was traced for any batch size leaves them open, even once the inputs
 
 from graphwright.export.lowering.spelling import REASON, Spelling, Work, spellings
 from graphwright.graph.attrs import Shape
-from graphwright.graph.calls import WHILE_OPS
 from graphwright.graph.node import Edge
+from graphwright.graph.traits import Trait
 
 
 def fix_list_shapes(work: Work) -> None:
     main = work.editor.graph.main
-    for loop in [each for each in spellings(work.editor, WHILE_OPS) if each.body is main]:
+    for loop in [each for each in spellings(work.editor, Trait.WHILE) if each.body is main]:
         ends = [Edge(loop.node.name, port) for port in range(len(loop.inputs))]
         lists = {
             start.node: loop("TensorListGetItem", end, 0, -1, element_dtype=dtype)
