@@ -11,6 +11,7 @@ from graphwright.formats.bundle import plain_tensors
 from graphwright.formats.read import MAX_GRAPH_BYTES
 from graphwright.graph.attrs import agree
 from graphwright.graph.body import Body
+from graphwright.graph.calls import Use
 from graphwright.graph.interface import (
     fetched_nodes,
     init_ops,
@@ -33,13 +34,7 @@ from graphwright.passes.sweep import (
     sweep_library,
     sweep_main,
 )
-from graphwright.rewrites.variable_handles import (
-    Use,
-    obstacle,
-    outside_arguments,
-    read_values,
-    uses_of,
-)
+from graphwright.rewrites.variable_handles import obstacle, outside_arguments, read_values, uses_of
 from graphwright.runtime.checkpoint import read_variables
 
 _REASON = "It holds the checkpoint's value of a variable that the outputs only read."

@@ -14,13 +14,13 @@ from graphwright.graph.dtypes import DTYPES
 from graphwright.graph.interface import Claim
 from graphwright.graph.model import Side
 from graphwright.graph.node import Edge
-from graphwright.graph.ports import entry_points, tensor_names
+from graphwright.graph.ports import DEFAULT_SIGNATURE, entry_points, tensor_names
 from graphwright.graph.traits import Trait
 from graphwright.runners.runner import FileRunner, Port, RunError, as_run_error
 from graphwright.runtime.child import ChildLostError
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
-from graphwright.verify.entries import DEFAULT_SIGNATURE, EntryPoint, pair_entries, source_side
+from graphwright.verify.entries import EntryPoint, pair_entries, source_side
 from graphwright.verify.judge import Finding, verdict_on
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.verdict import Verdict

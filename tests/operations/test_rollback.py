@@ -8,7 +8,7 @@ import pytest
 
 from graphwright.config.pipeline import load_pipeline
 from graphwright.pipeline.publishing.upkeep import drop_old_outputs
-from graphwright.rewrites.freeze.rewrite import Freeze
+from graphwright.rewrites.freeze import Freeze
 from support.answering import answer_of, answering
 from support.audit import audit, audit_json
 from support.containers import TRITON_CONFIG, graph_file
