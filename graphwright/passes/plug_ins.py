@@ -2,9 +2,11 @@
 
 import inspect
 import os
+import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -26,7 +28,8 @@ def find_class(group: str, name: str, built_in: Mapping[str, str], *bases: type)
     `built_in` gives each of graphwright's own as `module:Class`.
     """
     kind = group.removeprefix("graphwright.").removesuffix("s")
-    entries = list({each.value: each for each in entry_points(group=group, name=name)}.values())
+    installed = _first_seen(tuple(sys.path)) if name in built_in else entry_points()
+    entries = list({each.value: each for each in installed.select(group=group, name=name)}.values())
     if name in built_in:
         entries.append(EntryPoint(name, built_in[name], group))
     if len(entries) > 1:
@@ -46,6 +49,12 @@ def find_class(group: str, name: str, built_in: Mapping[str, str], *bases: type)
             return found
         raise ConfigError(f"{entry.value} is not a {kind} whose name is {name!r}")
     return None
+
+
+@cache
+def _first_seen(path: tuple[str, ...]) -> Any:
+    """Reading every package's entry points is slow, and most recipes name only built-in ones."""
+    return entry_points()
 
 
 @contextmanager
