@@ -187,6 +187,8 @@ def edge_shapes(inputs: Sequence[InputSpec], forms: Forms) -> Iterator[list[Form
         return 1 if spec.sizing == "free" else old
 
     def realistic(spec: InputSpec, count: int, at: int, old: int) -> int:
+        if spec.sizing == "rescaled":  # Perhaps by a generated factor, and many times over.
+            return old
         is_signal = spec.sizing == "signal" and count == 1
         return max(old, _SIGNAL if is_signal else _REALISTIC_SIDES.get(count, old))
 

@@ -39,6 +39,7 @@ _RANDOM_REPEATS = 3
 _QUICK_SECONDS = 0.5
 _LEAST_PATIENCE_SECONDS = 2
 _PATIENCE = 20
+_COLLAPSE = 1e-3
 
 
 class NoInputRunsError(RunError):
@@ -266,6 +267,8 @@ class _Recorder:
             trial = self._run(inputs, forms, style, seed, cases)
         except RunError:
             return None
+        if style >= FIRST_WIDE_STYLE:
+            trial.results = _not_collapsed(trial.results, self.found.trials[0].results)
         if trial.is_void and trial.is_wide:
             weak = set(self.outputs).intersection(
                 *(t.weak(self.outputs) for t in self.found.trials)
@@ -328,6 +331,22 @@ def _shapes(feeds: Feeds) -> tuple[tuple[int, ...], ...]:
 
 def _is_finite(value: Array) -> bool:
     return not is_float(value) or bool(np.isfinite(value).all())
+
+
+def _not_collapsed(results: Results, usual: Results) -> Results:
+    """Less each result that large inputs have all but shut off, as they do an LSTM's gates.
+
+    What is left of it shows only how a runtime rounds the tail of a sigmoid.
+    """
+
+    def largest(value: Array) -> float:
+        return float(np.abs(value[np.isfinite(value)]).max(initial=0)) if is_float(value) else 0
+
+    return {
+        key: value
+        for key, value in results.items()
+        if key not in usual or not 0 < largest(value) < _COLLAPSE * largest(usual[key])
+    }
 
 
 def _defined(trial: Trial, usual: Trial) -> Trial:

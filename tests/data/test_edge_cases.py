@@ -291,6 +291,11 @@ SOUND = {
         lambda x: last_largest(tf.sigmoid(x @ weights(12, 12) / 4)),
         [ROWS],
     ),
+    "only huge inputs shut a gate": (
+        lambda x: 3 * tf.sigmoid(-tf.reduce_mean(x, 1) / 2),
+        lambda x: 1.5 * (1 - tf.tanh(tf.reduce_mean(x, 1) / 4)),
+        [ROWS],
+    ),
     "the source has no answer for a row of padding": (
         lambda ids: tf.argmax(mean_word(ids), 1),
         lambda ids: off_at(tf.reduce_max(ids, 1) < 1, tf.argmax(mean_word(ids), 1)),
