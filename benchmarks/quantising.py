@@ -31,6 +31,8 @@ from support.shared import CORPUS
 LABELLED = CORPUS.parent / "labelled"
 RUNNERS = {"litert": LiteRtRunner, "onnx": OnnxRunner, "openvino": OpenVinoRunner}
 _CALIBRATED = 200
+# The targets whose libraries the sandbox has imported.
+_loaded = set[str]()
 Arrays = dict[str, Array]
 
 
@@ -75,10 +77,10 @@ def models(scratch: Path) -> Iterator[Model]:
         return Model(name, LABELLED / name / source, samples, given, unseen, cut)
 
     if LABELLED.exists():
-        yield labelled("mlperf_kws", "model", 2000, 2890)
-        yield labelled("fashion", "model.keras", 2000, 4000)
+        yield labelled("mlperf_kws", "model", 1000, 3890)
+        yield labelled("fashion", "model.keras", 1000, 3000)
         yield labelled(
-            "arm_kws", "ds_cnn_l.pb", 1500, 1500, inputs=["Mfcc"], outputs=["labels_softmax"]
+            "arm_kws", "ds_cnn_l.pb", 1000, 1500, inputs=["Mfcc"], outputs=["labels_softmax"]
         )
     else:
         print(f"Skipped the labelled models: there is no {LABELLED}")
@@ -92,7 +94,9 @@ def compare(model: Model, folder: Path) -> None:
     unseen = model.rows(model.given, model.unseen)
     for target, runner in RUNNERS.items():
         stock = {name: runner(path) for name, path in _stock(model, folder, target).items()}
-        _publish(model, folder, "warm", [{target: {"activations": "int8", "required": False}}])
+        if target not in _loaded:
+            _loaded.add(target)
+            _publish(model, folder, "warm", [{target: {"weights": "int8", "required": False}}])
         _, once = _publish(model, folder, target, [target])
         files, seconds = dict(stock), {}
         for goal in ("smallest", "fastest"):

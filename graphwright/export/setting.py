@@ -26,10 +26,6 @@ class Setting(NamedTuple):
         return self.weights != "float32"
 
     @property
-    def bits(self) -> int:
-        return {"float32": 32, "float16": 16, "int8": 8}[self.weights]
-
-    @property
     def can_keep_layers(self) -> bool:
         return self.weights == "int8" and self.io == "float32"
 

@@ -212,7 +212,14 @@ class Baseline:
         """One for a part of the samples."""
         part = copy(self)
         part._generated = self._generated if and_generated else []
-        part._measure_samples(dataset)
+        # Where the batch size is fixed, the part's batches are some of these.
+        if dataset.batch_size == self.dataset.batch_size and dataset.singly() == dataset:
+            starts = {batch.numbers[0] for batch in dataset.batches()}
+            known = zip(self.dataset.batches(), self._on_samples, strict=True)
+            part._on_samples = Outcomes(each for at, each in known if at.numbers[0] in starts)
+            part.dataset = dataset
+        else:
+            part._measure_samples(dataset)
         return part
 
     def trials(self) -> Iterator[Trial]:

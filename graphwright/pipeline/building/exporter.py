@@ -1,7 +1,7 @@
 """Makes each export, runs it in its own runtime, and has it judged against the source."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -14,7 +14,7 @@ from graphwright.export.conversion import LackError, write_export
 from graphwright.export.prepare import frozen, shaped
 from graphwright.export.quantise.quantiser import source_weights
 from graphwright.export.quantise.registry import QUANTISERS
-from graphwright.export.setting import FLOAT, Setting
+from graphwright.export.setting import FLOAT
 from graphwright.export.stamps import stamp
 from graphwright.export.target import BcqData, Prepared, Target
 from graphwright.graph.interface import Claim
@@ -67,16 +67,16 @@ def export(
     target: Target,
     path: Path,
     compressed: Narrow | None = None,
-    live: Setting | None = None,
+    last: Sequence[Tried] = (),
     names: Mapping[str, str] | None = None,
 ) -> Exported:
     """Write the target's file of an output.
 
-    `compressed` is how `compress` stores weights, and `live` what the last search chose.
+    `compressed` is how `compress` stores weights, and `last` the live export's search.
     `names` gives some of its inputs and outputs other names.
     """
     try:
-        return _Export(verifier, output, claims, target, path, names or {}).made(compressed, live)
+        return _Export(verifier, output, claims, target, path, names or {}).made(compressed, last)
     except DifferenceError as error:
         return _rejected(target, Verdict("different", str(error)))
     except UnverifiedError as error:
@@ -118,7 +118,7 @@ class _Export:
         check.outputs = dict(zip(keys, apart, strict=True))
         self.renamed = [port for key, port in check.outputs.items() if port != keys[key]]
 
-    def made(self, compressed: Narrow | None, live: Setting | None) -> Exported:
+    def made(self, compressed: Narrow | None, last: Sequence[Tried]) -> Exported:
         """The conversion is held to the tolerance before any precision is given up."""
         target, stated = self.target, self.check.with_shapes(self.target.shapes)
         settings, warnings = target.settings(compressed), []
@@ -138,7 +138,7 @@ class _Export:
             with scratch_folder() as scratch:
                 files, setting = self._candidates(file, scratch), settings[0]
                 if target.choose:
-                    tried = search(files, target.choose, settings, live)
+                    tried = search(files, target.choose, settings, last)
                     best = next((each for each in tried if each.chosen), tried[0])
                     if not best.chosen:
                         status: Status = "rejected" if best.bytes else "failed"

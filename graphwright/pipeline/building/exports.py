@@ -70,10 +70,10 @@ def make_exports(
     for target in recipe.export:
         names = export_names(target, main.name)
         name, path = target.export_name, main.with_name(names[0])
-        is_served, choice = recipe.serves(target), _choice(live.candidates, name)
+        is_served, last = recipe.serves(target), _last_search(live.candidates, name)
         served, ports = as_served(target, rewritten.model) if is_served else (target, {})
         with stage(f"export {name}"):
-            made = export(verifier, model, claims, served, path, compressed, choice, ports)
+            made = export(verifier, model, claims, served, path, compressed, last, ports)
         exports.candidates += (_candidate(name, *each) for each in enumerate(made.tried))
         verdict = made.verdict
         if verdict and not (made.error or live.is_forced) and verdict.evidence == "labelled":
@@ -117,12 +117,19 @@ def make_exports(
     return exports
 
 
-def _choice(rows: Sequence[Candidate], export: str) -> Setting | None:
+def _last_search(rows: Sequence[Candidate], export: str) -> list[Tried]:
     settings: dict[tuple[str, ...], Setting] = {each[:3]: each for each in SETTINGS}
-    for row in (each for each in rows if each.chosen and each.export == export):
-        if plain := settings.get((row.weights, row.activations, row.io)):
-            return plain._replace(float_layers=tuple(row.float_layers))
-    return None
+    return [
+        Tried(
+            plain._replace(float_layers=tuple(row.float_layers)),
+            row.bytes,
+            row.latency_ms,
+            reason=row.reason,
+            chosen=row.chosen,
+        )
+        for row in rows
+        if row.export == export and (plain := settings.get((row.weights, row.activations, row.io)))
+    ]
 
 
 def _candidate(export: str, position: int, tried: Tried) -> Candidate:

@@ -12,6 +12,7 @@ from graphwright.verify.metrics import Figures
 # How many times faster a candidate must be than the one that it would displace.
 _CLEARLY_FASTER = 1.07
 _TIMINGS = 3
+_SAME_SIZE, _SAME_COST = 0.02, 0.4
 # Keeping layers in float costs size and time, so it pays only from well ahead.
 _WORTH_MENDING = 1.1
 _MOST_MENDED = 2
@@ -55,13 +56,13 @@ class Tried:
 
 
 def search(
-    candidates: Candidates, goal: Goal, settings: Sequence[Setting], live: Setting | None = None
+    candidates: Candidates, goal: Goal, settings: Sequence[Setting], last: Sequence[Tried] = ()
 ) -> list[Tried]:
-    """Every candidate, in the order tried. `settings` come mildest first.
+    """Every candidate, in the order tried. `last` is the live export's search.
 
     Unless they ask for integer inputs, float is the last resort, so one is always chosen.
     """
-    return _Search(candidates, goal).run(settings, live)
+    return _Search(candidates, goal).run(settings, last)
 
 
 class _Search:
@@ -70,15 +71,16 @@ class _Search:
         self._tried: dict[Setting, Tried] = {}
         self._late_verdicts = 0
 
-    def run(self, settings: Sequence[Setting], live: Setting | None) -> list[Tried]:
-        holder = self._still_good(live) if live and live.plain in settings else None
+    def run(self, settings: Sequence[Setting], last: Sequence[Tried]) -> list[Tried]:
+        live = next((each for each in last if each.chosen and each.setting.plain in settings), None)
+        holder = live and self._still_good(live.setting)
         is_repeat = holder is not None
-        if holder and self._goal == "smallest" and not holder.setting.float_layers:
-            settings = [each for each in settings if each.bits <= holder.setting.bits]
+        if live and holder and self._is_as_before(holder, live):
+            self._leave_out([each for each in last if each.setting in settings], live)
         rivals = [self._made(each) for each in settings if each not in self._tried]
         rivals = [each for each in rivals if each.reason is None]
         if self._goal == "fastest":
-            self._time([holder, *rivals] if holder else rivals, _TIMINGS)
+            self._time([holder, *rivals] if holder and rivals else rivals, _TIMINGS)
             holder = holder or self._tried.get(Setting())
         for each in () if is_repeat else rivals:
             self._screen(each)
@@ -99,6 +101,21 @@ class _Search:
             live = live._replace(float_layers=tuple(n for n in layers if n in live.float_layers))
         tried = self._made(live)
         return tried if self._passes(tried) else None
+
+    def _is_as_before(self, now: Tried, before: Tried) -> bool:
+        """Whether the model has the same layers, and for `fastest` the same kind of CPU."""
+        is_same_size = math.isclose(now.bytes or 0, before.bytes or 0, rel_tol=_SAME_SIZE)
+        return is_same_size and math.isclose(
+            self._cost(now), self._cost(before), rel_tol=_SAME_COST
+        )
+
+    def _leave_out(self, last: Sequence[Tried], live: Tried) -> None:
+        """Retraining changes a file's accuracy, but not its size or its speed."""
+        measure = "smaller" if self._goal == "smallest" else "faster"
+        reason = f"It was no {measure} in an earlier search, so it was not made again."
+        for each in last:
+            if each.reason == reason or self._cost(live) <= self._cost(each) < math.inf:
+                self._tried.setdefault(each.setting, Tried(each.setting, reason=reason))
 
     def _made(self, setting: Setting) -> Tried:
         if setting not in self._tried:

@@ -4,7 +4,7 @@ import pytest
 
 from graphwright.errors import ModelError
 from graphwright.export.setting import DYNAMIC, FLOAT, INTEGER_ONLY, SETTINGS, Setting
-from graphwright.pipeline.building.search import search
+from graphwright.pipeline.building.search import Tried, search
 from graphwright.verify.metrics import Figure
 
 HALF, WEIGHTS, INT8 = Setting("float16"), Setting("int8"), Setting("int8", "int8")
@@ -50,7 +50,7 @@ class Given:
 
 
 def chosen(candidates, goal="smallest", settings=OPEN, live=None):
-    tried = search(candidates, goal, settings, live)
+    tried = search(candidates, goal, settings, [Tried(live, chosen=True)] if live else [])
     assert all(each.reason for each in tried)
     return next((each.setting for each in tried if each.chosen), None)
 
@@ -89,6 +89,17 @@ def test_a_repeated_search_starts_from_the_live_choice():
     given = Given(dict.fromkeys([WEIGHTS, DYNAMIC, INT8], ("layer_7",)))
     assert chosen(given, live=live._replace(float_layers=("gone", "layer_7"))) == live
     assert given.runs == [live, INT8]
+
+
+@pytest.mark.parametrize("goal", ["smallest", "fastest"])
+def test_what_was_behind_is_not_made_again_until_the_model_changes(goal):
+    latencies, last = {INT8: 0.5, DYNAMIC: 0.6}, []
+    for made in (5, 2, 2):
+        last = search(Given({INT8: LAYERS}, latencies), goal, OPEN, last)
+        assert len([each for each in last if each.bytes and not each.setting.float_layers]) == made
+        assert [each.setting for each in last if each.chosen] == [DYNAMIC]
+    last[0].bytes *= 2
+    assert all(each.bytes for each in search(Given({INT8: LAYERS}, latencies), goal, OPEN, last))
 
 
 def test_the_live_choice_gives_way_when_it_is_no_longer_the_best_or_allowed():
