@@ -154,7 +154,9 @@ class _Examiner:
             return outcome, detail
         # The seal cannot say which row it was, and replay often can.
         clue = f"; {detail}" if outcome == "fault" else ""
-        tables = "changes, measurements or candidates" if figures else "changes"
+        # A commit record has vouched for the figures already.
+        is_either = figures and result.commit not in self._commits
+        tables = "changes, measurements or candidates" if is_either else "changes"
         return "fault", f"a row of {tables} was altered: the rows' checksum does not match{clue}"
 
     def _replay(self, result: Result, columns: dict[str, list[object]]) -> tuple[Conclusion, str]:

@@ -213,7 +213,7 @@ def test_a_lost_or_damaged_file_is_the_fault_of_its_model_alone(fleet):
 def test_a_missing_or_altered_result_is_a_fault(site, edit, message):
     edit_rows(files(site.log, "results")[0], edit)
     assert message in site.fault()
-    assert audit_json(site.log, "check", "--repository", "other") == []
+    audit(site.log, "check", "--repository", "other", status=2)
 
 
 def test_a_result_that_a_crash_left_in_its_commit_replays(site):
