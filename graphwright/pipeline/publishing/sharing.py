@@ -48,13 +48,16 @@ class Sharing:
             # As after the repository is renamed.
             if job.output.main in listings.paths and job.model not in listings.commits:
                 sharing.mains[job.model] = job.output.main
-        for result in live:
-            files = published_files(result, destination)
-            if files and files[-1].key in listings.paths:
-                sharing.mains[result.model] = files[-1].key
-                sharing.recorded.add(result.model)
+        # After a rename two results name one output, which is the later one's.
+        ordered = sorted(live, key=lambda result: result.finished_at)
+        outputs = [(result.model, published_files(result, destination)) for result in ordered]
+        latest = {files[-1].key: (model, files) for model, files in outputs if files}
+        for main, (model, files) in latest.items():
+            if main in listings.paths:
+                sharing.mains[model] = main
+                sharing.recorded.add(model)
                 for file in (file for file in files if file.is_shared):
-                    sharing.published.setdefault(file.key, {})[result.model] = file.sha256
+                    sharing.published.setdefault(file.key, {})[model] = file.sha256
         return sharing
 
     def forget(self, model: str) -> None:
@@ -78,8 +81,9 @@ class Sharing:
             raise SharedFileError.needed(key, needing)
 
     def _others(self, models: Iterable[str], changing: Sequence[Placement]) -> list[str]:
-        """A model whose place one of these has taken, as after a rename, is no longer live."""
-        names, places = {each.model for each in changing}, {each.output.main for each in changing}
+        """A model whose place one of these is about to take, as after a rename, does not count."""
+        names = {each.model for each in changing}
+        places = {each.output.main for each in changing if each.takes_over}
         live = (each for each in models if each in self.mains and each not in names)
         return [each for each in live if self.mains[each] not in places]
 

@@ -175,18 +175,17 @@ def test_outputs_stay_in_a_destination_that_has_been_left(local_site):
 
 @pytest.mark.parametrize("weight", [2, 7], ids=["same bytes", "retrained"])
 def test_an_orphan_does_not_take_its_successor_along(site, weight):
-    site.keep, site.recipe = 2, {"format": "graphdef"}
-    site.upload({"a.graphdef": graph_file(2)})
+    site.keep, site.recipe, site.settings = 2, {"format": "graphdef"}, {"carry": "labels.txt"}
+    site.upload({"a.graphdef": graph_file(2), "labels.txt": b"2"})
     site.run()
     site.raw.delete(["a.graphdef"])
-    site.upload({"a.pb": graph_file(weight)})
+    site.upload(renamed := {"a.pb": graph_file(weight), "labels.txt": b"%d" % weight})
     assert site.run().published == ["a.pb"]
-    assert outcomes(withdraw_outputs(site.pipeline(), orphans=True)) == [
-        ("a.graphdef", "withdrawn")
-    ]
-    assert (site.outputs(), site.plan().jobs) == ({"a.pb": graph_file(weight)}, [])
+    withdrawal = withdraw_outputs(site.pipeline(), orphans=True)
+    assert outcomes(withdrawal) == [("a.graphdef", "withdrawn")]
+    assert (site.outputs(), site.plan().jobs) == (renamed, [])
     roll_back_run(site.pipeline(), "last")
-    assert site.outputs() == {"a.pb": graph_file(weight)}
+    assert site.outputs() == renamed
 
 
 def test_a_model_that_gets_its_name_back_drops_the_exports_of_the_other(local_site):
