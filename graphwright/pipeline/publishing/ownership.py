@@ -6,7 +6,7 @@ Any other is foreign: it is never deleted, and where the output needs its place 
 With `force`, or where someone has altered an output, it is displaced: copied, and then replaced.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -110,7 +110,9 @@ class Footprint:
         main = self._place.output.main
         if not (self._wanted and self._place.takes_over):
             return []
-        if all(self._is_own(key) or not self._live.entry(key) for key in self._keys_to_explain()):
+        near = [*self.write, *(each.key for each in self._place.existing), *self._place.unclaimed]
+        is_all_own = all(self._is_own(key) or not self._live.entry(key) for key in near)
+        if is_all_own and self._own.keys() <= self._wanted.keys():
             return []
         is_new = not (self._is_named or self.delivery.previous)
         return [
@@ -119,12 +121,6 @@ class Footprint:
             if published_files(each, self._place.destination)[-1].key == main
             or (is_new and each.repository and each.model == self._place.model)
         ]
-
-    def _keys_to_explain(self) -> Iterator[str]:
-        yield from (key for key, file in self._wanted.items() if not file.is_shared)
-        yield from self.write
-        yield from (entry.key for entry in self._place.existing)
-        yield from self._place.unclaimed
 
     def _drop_the_rest(self) -> None:
         place, live = self._place, self._live

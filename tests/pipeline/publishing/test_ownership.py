@@ -190,7 +190,7 @@ def test_an_orphan_does_not_take_its_successor_along(site, weight):
 
 def test_a_model_that_gets_its_name_back_drops_the_exports_of_the_other(local_site):
     site = local_site
-    for name, export in [("a.pb", []), ("a.graphdef", ["onnx"]), ("a.pb", [])]:
+    for name, export in [("a.pb", ["onnx"]), ("a.graphdef", ["onnx"]), ("a.pb", [])]:
         site.raw.delete(["a.pb", "a.graphdef"])
         site.upload({name: graph_file()})
         site.recipe = {"format": "graphdef", "export": export}
