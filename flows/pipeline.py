@@ -1,12 +1,11 @@
 """Runs a pipeline file. Importing this module does not import Prefect."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 from graphwright.config.globs import Globs
-from graphwright.config.pipeline import Pipeline, load_pipeline
-from graphwright.errors import ConfigError, install_command
+from graphwright.config.pipeline import load_installed
+from graphwright.errors import ConfigError
 from graphwright.flows.connection import connect
 from graphwright.flows.summary import Summary
 from graphwright.storage.locations import open_store
@@ -41,13 +40,3 @@ def run_pipeline(
         raise outcome
     assert isinstance(outcome, Summary)
     return outcome
-
-
-def load_installed(path: Path) -> Pipeline:
-    """Load a pipeline file, and check that what it asks for is installed."""
-    pipeline = load_pipeline(path)
-    if pipeline.workers.dask and not find_spec("prefect_dask"):
-        raise ConfigError(f"{path}: workers.dask needs Dask; run {install_command('dask')}")
-    for target in (target for recipe in pipeline.recipes.values() for target in recipe.export):
-        target.require_installed()
-    return pipeline

@@ -15,12 +15,11 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from graphwright import __version__
 from graphwright.audit.log import AuditLog
 from graphwright.audit.schema import DamagedError
-from graphwright.config.pipeline import Pipeline
+from graphwright.config.pipeline import Pipeline, load_installed
 from graphwright.errors import ConfigError, GraphwrightError, did_you_mean
 from graphwright.flows.alerts import alert_of_kill, alert_of_run, alerting_of_crash
 from graphwright.flows.artifacts import leave_summary
 from graphwright.flows.fan_out import publish_jobs
-from graphwright.flows.pipeline import load_installed
 from graphwright.flows.reporter import Reporter
 from graphwright.flows.summary import Summary
 from graphwright.pipeline.actor import actor_for

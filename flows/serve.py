@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 from uuid import UUID
 
-from graphwright.config.pipeline import Pipeline
+from graphwright.config.pipeline import Pipeline, load_installed
 from graphwright.errors import ConfigError, GraphwrightError
 from graphwright.flows.connection import connect, describe
-from graphwright.flows.pipeline import load_installed
 from graphwright.runtime.progress import say
 
 if TYPE_CHECKING:

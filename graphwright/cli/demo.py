@@ -50,8 +50,9 @@ def demo(context: click.Context, folder: Path) -> None:
     from graphwright.cli.scorecard import scorecard
     from graphwright.cli.status import status
     from graphwright.cli.terminal import print_line, print_table
+    from graphwright.config.pipeline import load_installed
     from graphwright.demo.folder import REJECTED_ON_PURPOSE, prepare
-    from graphwright.flows.pipeline import load_installed, run_pipeline
+    from graphwright.flows.pipeline import run_pipeline
 
     print_line(f"Preparing the demo's models in {folder} ...", err=True)
     pipeline = prepare(folder)

@@ -3,6 +3,7 @@
 import os
 import re
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from itertools import combinations, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -42,7 +43,7 @@ from graphwright.config.settings import (
     fault,
     load_settings,
 )
-from graphwright.errors import ConfigError, did_you_mean
+from graphwright.errors import ConfigError, did_you_mean, install_command
 from graphwright.rewrites.freeze import Freeze
 from graphwright.runtime.limits import usable_cores
 from graphwright.storage.locations import contains
@@ -366,6 +367,16 @@ def _keep_apart(key: Steps, location: str, other: str, role: str) -> None:
 def load_pipeline(path: str | os.PathLike[str]) -> Pipeline:
     """Read a pipeline file. Raises ConfigError, which names the file, the line and the key."""
     return load_settings(Pipeline, Path(path))
+
+
+def load_installed(path: Path) -> Pipeline:
+    """Load a pipeline file, and check that what it asks for is installed."""
+    pipeline = load_pipeline(path)
+    if pipeline.workers.dask and not find_spec("prefect_dask"):
+        raise ConfigError(f"{path}: workers.dask needs Dask; run {install_command('dask')}")
+    for target in (target for recipe in pipeline.recipes.values() for target in recipe.export):
+        target.require_installed()
+    return pipeline
 
 
 class _OnlyAlerts(Settings):

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from graphwright.flows.pipeline import load_installed
+from graphwright.config.pipeline import load_installed
 from support.fleet import ask_prefect, runs_of
 
 
