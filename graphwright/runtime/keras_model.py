@@ -196,9 +196,18 @@ def _export(source: str, folder: str) -> str:
 
 
 def _export_keras_3(model: Any, folder: str) -> None:
+    import keras
+    import tensorflow as tf
+
+    signature = None
+    if _stateful_layers(model, keras):  # Export would open the batch, whose size the state has.
+        inputs = _inputs(model, keras)
+        signature = [
+            tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), inputs)
+        ]
     # Export calls this with no flag, and layers such as RandomFlip then act as in training.
     object.__setattr__(model, "__call__", partial(model.__call__, training=False))
-    model.export(folder, format="tf_saved_model", verbose=False)
+    model.export(folder, format="tf_saved_model", verbose=False, input_signature=signature)
 
 
 def _export_keras_2(model: Any, folder: str) -> None:
@@ -226,22 +235,28 @@ def _export_keras_2(model: Any, folder: str) -> None:
 
 def _run(source: str, trials: list[list[Feeds]]) -> list[list[Feeds]]:
     model, keras = _model(source)
-    recurrent = (each for each in model._flatten_layers() if isinstance(each, keras.layers.RNN))
-    stateful = [layer for layer in recurrent if layer.stateful]
     results = []
     with _keras_cannot("run"):
         for steps in trials:
-            for layer in stateful:
+            for layer in _stateful_layers(model, keras):
                 layer.reset_states()
             results.append([_predict(model, keras, feeds) for feeds in steps])
     return results
 
 
+def _stateful_layers(model: Any, keras: Any) -> list[Any]:
+    layers = model._flatten_layers()
+    return [each for each in layers if isinstance(each, keras.layers.RNN) and each.stateful]
+
+
+def _inputs(model: Any, keras: Any) -> Any:
+    return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+
+
 def _predict(model: Any, keras: Any, feeds: Feeds) -> Feeds:
     import tensorflow as tf
 
-    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-    given = tf.nest.map_structure(lambda x: tf.constant(feeds[x.name]), inputs)
+    given = tf.nest.map_structure(lambda x: tf.constant(feeds[x.name]), _inputs(model, keras))
     outputs = model(given, training=False)
     if isinstance(outputs, dict):
         return {key: each.numpy() for key, each in outputs.items()}

@@ -60,7 +60,7 @@ def test_a_keras_file_is_published_as_a_saved_model_and_replays(local_site, mode
     assert (done.errors, list(done.plan.passed_over)) == ([], ["a/w.weights.h5"])
     (result,) = done.results
     assert (result.model, result.verification) == ("a/m.keras", "equivalent")
-    assert result.verification_detail.startswith("Keras and the output: The outputs agree")
+    assert result.verification_detail.startswith("Keras and its export: The outputs agree")
     assert_serves(site.ready.uri("a/m"), model)
     # Replay exports the file in another process, so this also shows that the bytes repeat.
     assert (site.plan().jobs, site.audit_outcomes()) == ([], ["replayed"])
