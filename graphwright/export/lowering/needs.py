@@ -50,7 +50,8 @@ _SUMMING_OPS = frozenset({"Sum", "Cumsum", "ScatterNd", "TensorScatterAdd", "Ten
 _SUMMING_OPS |= {"SegmentSum", "UnsortedSegmentSum", "Bincount", "DenseBincount"}
 _MAGNIFYING_OPS = Trait.COMPARE | {"Log", "Xlogy", "Pow", "Sqrt", "Rsqrt", "Reciprocal", "Inv"}
 _MAGNIFYING_OPS |= {"RealDiv", "Div", "DivNoNan", "ArgMax", "ArgMin", "TopKV2"}
-Trait.SCALE |= {"Maximum", "Minimum", "ClipByValue"}
+_RESCALING_OPS = _BOUNDED_OPS | {"IdentityN", "Neg", "Abs", "Square", "Cast", "Sum", "Prod"}
+_RESCALING_OPS |= {"Maximum", "Minimum", "ClipByValue"}
 _POSITION_TYPES = DTYPES["int32"], DTYPES["int64"]
 _TERMS = 1 << 20
 
@@ -146,6 +147,8 @@ class Spans:
             return _of_constant(node)
         if op in Trait.PLACEHOLDER:
             return Span(*self._ranges.get(node.name, _ANYTHING[:2]))
+        if op == "IdentityN":
+            return self[body.data(node)[edge.port]]
         if op not in _BOUNDED_OPS and not has_form(body, node):
             return self._carried(edge)
         if not is_data_result(node, edge.port):
@@ -285,7 +288,7 @@ def _magnified(body: Body, spans: Spans) -> set[str]:
             ops = {_op_behind(body, edge) for edge in sources}
             is_scaled = node.op == "Mul" and ("Const" in ops or ops <= SQUASHING_OPS)
             is_nudged = node.op in ("Add", "AddV2") and any(spans[e].reach < 1e-3 for e in sources)
-            if is_scaled or is_nudged or node.op in Trait.SCALE:
+            if is_scaled or is_nudged or node.op in _RESCALING_OPS:
                 found.update(edge.node for edge in sources)
     return found
 
