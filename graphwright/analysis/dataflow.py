@@ -15,7 +15,6 @@ from graphwright.graph.walks import reach
 
 # The calls that lead to a node, outermost first, and then its own name.
 NodePath = tuple[str, ...]
-ARITHMETIC_OPS = frozenset({"Add", "AddV2", "Sub", "Mul"})
 _MAX_DEPTH = 30
 _MAX_OPENED_NODES = 500_000
 

@@ -11,23 +11,6 @@ from graphwright.graph.node import Node
 from graphwright.graph.schema import Message, op_definition
 from graphwright.graph.traits import Trait
 
-SWITCH_OPS = Trait.SWITCH
-MERGE_OPS = Trait.MERGE
-ENTER_OPS = Trait.ENTER
-FLOW_OPS = Trait.FLOW
-FUSED_BATCH_NORM_OPS = Trait.FUSED_BATCH_NORM
-BATCH_MATMUL_OPS = Trait.BATCH_MATMUL
-ADD_OPS = Trait.ADD
-DIVIDE_OPS = Trait.DIVIDE
-COMPARING_OPS = Trait.COMPARE
-GATHER_OPS = Trait.GATHER
-RESHAPING_OPS = Trait.RESHAPE
-SELECT_OPS = Trait.SELECT
-CONDITIONAL_OPS = Trait.CONDITIONAL
-UNIFORM_OPS = Trait.UNIFORM
-PASSING_OPS = Trait.PASS
-VARIABLE_READ_OPS = Trait.READ
-
 
 @cache
 def _safe_ops() -> frozenset[str]:

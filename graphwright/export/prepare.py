@@ -4,7 +4,6 @@ Nothing here is journalled or published. What it leads to is compared with the s
 """
 
 from collections.abc import Collection, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from typing import ClassVar
 
@@ -17,6 +16,7 @@ from graphwright.export.state import State, pass_state_through, states_in
 from graphwright.formats.files import is_shared
 from graphwright.graph.attrs import Shape
 from graphwright.graph.body import Body
+from graphwright.graph.builder import Builder
 from graphwright.graph.calls import CallFrame, bindings, callees_first
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Model, Side
@@ -57,9 +57,9 @@ def frozen(
             editor.replace(main, plain if node.name in fed else default, _REASON)
     ends = []
     for port in outputs:
-        name, dtype = main.unique_name("graphwright/output"), _dtype(main, port)
-        editor.add(main, Node.build(name, "Identity", [port.tensor], {"T": dtype}), _REASON)
-        ends.append(port._replace(tensor=f"{name}:0"))
+        op = Builder(main, "graphwright", editor)
+        end = op.named("output", "Identity", Edge.parse(port.tensor), T=_dtype(main, port))
+        ends.append(port._replace(tensor=end.tensor_name))
     walked = CallFrame(main).walk(Edge.parse(port.tensor).node for port in outputs)
     nameable = {"/".join((*frame.calls, node.name)) for frame, node in walked}
     rewrites = [Prune(), FreezeVariables(), _Flatten(), Prune()]
@@ -98,10 +98,7 @@ def shaped(model: Model, inputs: Sequence[Port], outputs: Sequence[Port], folds:
         if node.op != "Identity":  # OpenVINO leaves out an output that is a Const.
             inner = node.changed(name=main.unique_name(f"{node.name}/value"))
             editor.add(main, inner, _REASON, before=node.name)
-            last = Node.build(
-                node.name, "Identity", [inner.name], {"T": main.dtype(Edge(node.name))}
-            )
-            editor.replace(main, last, _REASON)
+            Builder(main, editor=editor).put(node.name, "Identity", Edge(inner.name))
     return model
 
 
@@ -162,23 +159,17 @@ def _strip(editor: Editor, body: Body) -> None:
     keeps_controls = has_dataflow_control(body)
     for name in list(body.nodes):
         node = body[name]
-        message = node.message()
-        message.ClearField("device")
-        for key in [key for key in message.attr if key.startswith("_")]:
-            del message.attr[key]
-        message.input[:] = [
+        inputs = [
             text
             for text in node.inputs
             if not text.startswith("^")
             or (keeps_controls and not (text[1:] in body and body[text[1:]].op == "Assert"))
         ]
         if node.op in _GUARD_OPS or (node.op == "Merge" and len(body.data(node)) == 1):
-            node = Node.build(name, "Identity", message.input, {"T": node.attr("T")})
-        else:
-            node = Node.of(message, node.payload)
-        editor.replace(body, node, _REASON)
+            node = Node.build(name, "Identity", inputs, {"T": node.attr("T")})
+        editor.replace(body, node.plain(inputs), _REASON)
     if body.header is not None:
-        header = deepcopy(body.header)
+        header = body.header_copy()
         for part in (header.attr, header.arg_attr, header.control_ret):
             part.clear()
         header.signature.ClearField("control_output")

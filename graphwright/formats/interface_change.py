@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from graphwright.graph.attrs import Dims
-from graphwright.graph.ports import DEFAULT_SIGNATURE  # noqa: F401
 
 Side = Literal["input", "output"]
 SIDES: tuple[Side, ...] = ("input", "output")

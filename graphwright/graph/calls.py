@@ -320,9 +320,3 @@ def uses(
                 if (outputs := onward(use)) is not None:
                     yield use
                     pending += [*((body, each) for each in outputs), *use.arguments()]
-
-
-CALL_OPS = Trait.CALL
-IF_OPS = Trait.IF
-CASE_OPS = Trait.CASE
-WHILE_OPS = Trait.WHILE

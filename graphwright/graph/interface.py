@@ -7,11 +7,10 @@ from graphwright.graph.bcq import bcq_constants, gives_bcq_data
 from graphwright.graph.body import Body, producer
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
-from graphwright.graph.ports import (  # noqa: F401
+from graphwright.graph.ports import (
     INIT_SIGNATURE,
     TRAIN_SIGNATURE,
     Renames,
-    entry_points,
     signature_tensors,
     tensor_names,
 )
@@ -166,6 +165,3 @@ def interface_nodes(graph: Graph, interface: Interface) -> set[str]:
     """The protected nodes, less those that only the object graph needs."""
     names = {*run_nodes(graph, interface), *fed_nodes(graph, interface), *saver_nodes(graph)}
     return {*names, *bcq_constants(graph.main)} & graph.main.nodes.keys()
-
-
-TABLE_INITIALISER_OPS = Trait.FILL_TABLE

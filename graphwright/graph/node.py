@@ -9,7 +9,6 @@ from graphwright.graph.blob import Blob, Piece
 from graphwright.graph.dtypes import DType, dtype_of
 from graphwright.graph.schema import Message, message_class, op_definition, serialise
 from graphwright.graph.tensor import Tensor, decode
-from graphwright.graph.traits import Trait
 from graphwright.graph.wire import LARGE_BYTES, cut_payload, splice_payload
 
 CONTROL = -1
@@ -247,6 +246,3 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name!r} {self.inputs}>"
-
-
-PLACEHOLDER_OPS = Trait.PLACEHOLDER

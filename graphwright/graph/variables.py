@@ -104,8 +104,3 @@ def _string_at(scope: CallFrame, edge: Edge, index: int) -> str | None:
 def _elements(constant: Node) -> Array:
     """One constant holds the keys of all the variables, and another their slices."""
     return constant.get_tensor().array().reshape(-1)
-
-
-VARIABLE_OPS = Trait.VARIABLE
-RESTORE_OPS = Trait.RESTORE
-ASSIGN_OPS = Trait.ASSIGN

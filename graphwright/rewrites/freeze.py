@@ -266,8 +266,3 @@ def _shape_changes(graph: Graph, node: Node, tensor: Tensor) -> bool:
     return any(
         dims != tensor.shape for dims in (graph.placeholder_shape(node), *map(dims_of, recorded))
     )
-
-
-__import__("sys").modules["graphwright.rewrites.freeze.rewrite"] = __import__(
-    "importlib"
-).import_module("graphwright.rewrites.freeze")

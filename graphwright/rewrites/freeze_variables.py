@@ -290,8 +290,3 @@ def _closed_loop(
             ):
                 return None
     return found
-
-
-__import__("sys").modules["graphwright.rewrites.freeze_variables.rewrite"] = __import__(
-    "importlib"
-).import_module("graphwright.rewrites.freeze_variables")

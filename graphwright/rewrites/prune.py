@@ -253,8 +253,3 @@ def _zero_idle_draws(work: Workspace) -> None:
         zero = op.constant(0, dtype, "zero")
         fill = Builder(body, editor=editor, reason=reason, device=draw.device)
         fill.put(draw.name, "Fill", shape, zero, *body.controls(draw))
-
-
-__import__("sys").modules["graphwright.rewrites.prune.rewrite"] = __import__(
-    "importlib"
-).import_module("graphwright.rewrites.prune")

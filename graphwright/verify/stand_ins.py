@@ -21,7 +21,7 @@ from graphwright.graph.builder import Builder
 from graphwright.graph.calls import bindings, called, past_identities
 from graphwright.graph.dtypes import FLOAT32, DType
 from graphwright.graph.editor import Editor
-from graphwright.graph.model import Model, Side
+from graphwright.graph.model import Side
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.schema import serialise
 from graphwright.graph.traits import Trait
@@ -93,7 +93,7 @@ class _Opened:
         self._fed = {link[at].node for link in entry.inputs}  # type: ignore[union-attr]
         for function in self.graph.functions.values():
             _number_unknown_outputs(function)
-        library = Library(Editor(Model("graphdef", [self.graph]), 0, None))
+        library = Library(Editor.scratch(self.graph))
         while not has_dataflow_control(self.main) and (calls := list(self._calls(library))):
             for name, function in calls:
                 call, protected = self.main[name], {*self._roots, *self._fed}

@@ -95,10 +95,10 @@ def _check_bcq(graph: Prepared, path: Path) -> None:
     file, (leading, trailing, weights) = Flatbuffer(path.read_bytes()), graph.bcq
     listed = file.outputs()
     found = [*listed[: len(leading)], *listed[len(leading) + len(graph.outputs) :]]
-    for (name, value), (their_name, theirs) in zip(
+    for (name, value), (found_name, stored) in zip(
         (leading | trailing).items(), found, strict=True
     ):
-        if name != their_name or theirs is None or theirs.tobytes() != value.tobytes():
+        if name != found_name or stored is None or stored.tobytes() != value.tobytes():
             raise ConversionError(
                 f"the BCQ tensor {name!r} is not at the output position that ONE expects"
             )

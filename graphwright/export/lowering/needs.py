@@ -27,31 +27,6 @@ from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import topological
 
-# Each element of these ops' data comes out again.
-_KEEPING_OPS = Trait.RESHAPE | {"Transpose", "Tile", "BroadcastTo", "ReverseV2", "Pack", "ConcatV2"}
-_KEEPING_OPS |= {
-    "Pad",
-    "PadV2",
-    "MirrorPad",
-    "Unique",
-    "UniqueWithCounts",
-    "ReverseSequence",
-    "Roll",
-}
-# Each element of these ops' results is one of their data's, or a zero.
-MOVING_OPS = _KEEPING_OPS | Trait.GATHER | {"GatherNd", "Slice", "StridedSlice", "Split", "SplitV"}
-MOVING_OPS |= {"Unpack", "Fill", "Select", "SelectV2"}
-_BOUNDED_OPS = (
-    MOVING_OPS | Trait.FLOW | {"Max", "Min", "Mean", "TopKV2", "Range", "Relu", "MaxPool"}
-)
-_BOUNDED_OPS |= {"TensorScatterUpdate", "SparseToDense", "MatrixBandPart", "ResizeNearestNeighbor"}
-_UNIT_OPS = frozenset({"Sigmoid", "Tanh", "Softmax", "Sin", "Cos", "Sign", "ZerosLike", "OnesLike"})
-_SUMMING_OPS = frozenset({"Sum", "Cumsum", "ScatterNd", "TensorScatterAdd", "TensorScatterSub"})
-_SUMMING_OPS |= {"SegmentSum", "UnsortedSegmentSum", "Bincount", "DenseBincount"}
-_MAGNIFYING_OPS = Trait.COMPARE | {"Log", "Xlogy", "Pow", "Sqrt", "Rsqrt", "Reciprocal", "Inv"}
-_MAGNIFYING_OPS |= {"RealDiv", "Div", "DivNoNan", "ArgMax", "ArgMin", "TopKV2"}
-_RESCALING_OPS = _BOUNDED_OPS | {"IdentityN", "Neg", "Abs", "Square", "Cast", "Sum", "Prod"}
-_RESCALING_OPS |= {"Maximum", "Minimum", "ClipByValue"}
 _POSITION_TYPES = DTYPES["int32"], DTYPES["int64"]
 _TERMS = 1 << 20
 
@@ -118,7 +93,9 @@ class Spans:
 
     def bits(self, node: Node) -> int:
         results = _results(self._body, node)
-        return self._bits(results + data_edges(self._body, node) * (node.op not in MOVING_OPS))
+        return self._bits(
+            results + data_edges(self._body, node) * (node.op not in Trait.COPY_ELEMENTS)
+        )
 
     def _bits(self, edges: Iterable[Edge]) -> int:
         dtypes = ((edge, self._body.dtype(edge)) for edge in edges)
@@ -149,26 +126,26 @@ class Spans:
             return Span(*self._ranges.get(node.name, _ANYTHING[:2]))
         if op == "IdentityN":
             return self[body.data(node)[edge.port]]
-        if op not in _BOUNDED_OPS and not has_form(body, node):
+        if not _is_bounded(op) and not has_form(body, node):
             return self._carried(edge)
         if not is_data_result(node, edge.port):
             return _COUNT if body.dtype(edge) in _POSITION_TYPES else _ANYTHING
         operands = [self[each] for each in data_edges(body, node)]
         if op == "OneHot":
             return _hull(operands[1:])
-        if op in _UNIT_OPS:
+        if op in Trait.UNIT:
             return Span(-1, 1)
         if op == "Cast":
             return operands[0]
         is_count = [each.is_count or each.reach <= 1 << 12 for each in operands]
-        if op in _BOUNDED_OPS:
+        if _is_bounded(op):
             found = _hull([*operands, Span(0, 0)])
-        elif op in _SUMMING_OPS:
+        elif op in Trait.SUM:
             reach = _hull(operands).reach
             return _COUNT if reach <= 1 or operands[0].is_count else _about(reach * _TERMS)
         else:
             found = _RULES[op](*operands) if op in _RULES else _ANYTHING
-        if all(is_count) and any(each.is_count for each in operands) and op not in _GROWING_OPS:
+        if all(is_count) and any(each.is_count for each in operands) and op not in Trait.GROW:
             return found._replace(is_count=True) if found.reach <= _COUNT.reach else _COUNT
         return found._replace(is_count=False)
 
@@ -182,14 +159,11 @@ class Spans:
             found.update(edge for edge in body.data(node) if edge not in data)
             if Edge(node.name) not in found:
                 continue
-            if node.op in _KEEPING_OPS or node.op == "Cast":
+            if node.op in Trait.KEEP_ELEMENTS or node.op == "Cast":
                 found.update(data)
             elif node.op in ("Add", "AddV2", "Sub"):
                 found.add(self._unshifted(Edge(node.name)))
-            elif node.op in (
-                "Select",
-                "SelectV2",
-            ):  # As where a negative index counts from the end.
+            elif node.op in Trait.SELECT:  # As where a negative index counts from the end.
                 one, other = map(self._unshifted, data)
                 found.update(data * (one == other) + [one] * (one == other))
         return {edge for edge in found if (dtype := body.dtype(edge)) and dtype.kind == "int"}
@@ -201,6 +175,10 @@ class Spans:
             return edge
         large, small = sorted(self._body.data(node), key=lambda each: -self[each].reach)
         return large if self[small].reach <= _COUNT.reach else edge
+
+
+def _is_bounded(op: str) -> bool:
+    return op in Trait.BOUNDED or op in Trait.COPY_ELEMENTS or op in Trait.FLOW
 
 
 def _results(body: Body, node: Node) -> list[Edge]:
@@ -255,7 +233,6 @@ def _each(ops: str, rule: Callable[..., Span]) -> dict[str, Callable[..., Span]]
     return dict.fromkeys(ops.split(), rule)
 
 
-_GROWING_OPS = frozenset({"Pow", "Exp", "LeftShift"})
 _RULES = {
     **_each("Add AddV2 AddN", lambda *x: Span(sum(e[0] for e in x), sum(e[1] for e in x))),
     "Sub": lambda x, y: Span(x.least - y.greatest, x.greatest - y.least),
@@ -282,13 +259,14 @@ def _magnified(body: Body, spans: Spans) -> set[str]:
     found = {node.name for node in body if body.name is None and not body.consumer_count(node.name)}
     for node in reversed(topological(body)):
         sources = body.data(node)
-        if node.op in _MAGNIFYING_OPS or "NonMaxSuppression" in node.op:
+        if node.op in Trait.MAGNIFY or "NonMaxSuppression" in node.op:
             found.update(edge.node for edge in sources)
         elif node.name in found:
             ops = {_op_behind(body, edge) for edge in sources}
             is_scaled = node.op == "Mul" and ("Const" in ops or ops <= SQUASHING_OPS)
             is_nudged = node.op in ("Add", "AddV2") and any(spans[e].reach < 1e-3 for e in sources)
-            if is_scaled or is_nudged or node.op in _RESCALING_OPS:
+            is_rescaled = _is_bounded(node.op) or node.op in Trait.RESCALE
+            if is_scaled or is_nudged or is_rescaled:
                 found.update(edge.node for edge in sources)
     return found
 
@@ -299,7 +277,7 @@ def _is_rounded(body: Body, node: Node) -> bool:
     for each in readers:
         readers += body.readers(each.name) if each.op in Trait.RESHAPE else ()
     is_cast = (each.op == "Cast" and each.get_type("DstT").kind == "int" for each in readers)
-    return any(is_cast) or any(each.op in ("Floor", "Ceil", "Round", "Rint") for each in readers)
+    return any(is_cast) or any(each.op in Trait.ROUND for each in readers)
 
 
 def _is_kept_from_zero(body: Body, edge: Edge, spans: Spans) -> bool:

@@ -1,7 +1,5 @@
 """Arithmetic in float16 or bfloat16, as arithmetic in float32."""
 
-from copy import deepcopy
-
 from graphwright.export.lowering.spelling import REASON, Work
 from graphwright.graph.dtypes import DTYPES, FLOAT32
 from graphwright.graph.node import Edge, Node
@@ -25,7 +23,7 @@ def _widen(work: Work, narrow: set[int]) -> None:
             if node.op != "Placeholder":
                 editor.replace(body, _widened(body[node.name], narrow), REASON)
         if body.header is not None:
-            header = deepcopy(body.header)
+            header = body.header_copy()
             for argument in (*header.signature.input_arg, *header.signature.output_arg):
                 argument.type = _wide(argument.type, narrow)
             editor.set_function(header, REASON)

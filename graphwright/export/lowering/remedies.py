@@ -59,7 +59,8 @@ def apply_remedies(editor: Editor, uses: Iterable[Use], findings: Findings) -> l
         except UnspeltError:
             left.append(use)
             continue
-        op.finish(*(result if isinstance(result, list) else [result]))
+        with known.keeping_shapes():
+            op.finish(*(result if isinstance(result, list) else [result]))
         need = Need(use.need.bits)
         for node in (op.body[name] for name in op.written):
             if has_form(op.body, node):

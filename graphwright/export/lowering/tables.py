@@ -6,8 +6,8 @@ from graphwright.graph.calls import past_identities
 from graphwright.graph.dtypes import BOOL, INT32
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
+from graphwright.graph.traits import Trait
 
-_FILLING_OPS = ("LookupTableImportV2", "InitializeTableV2")
 # Each input is compared with every key.
 _MAX_KEYS = 1 << 16
 
@@ -15,12 +15,14 @@ _MAX_KEYS = 1 << 16
 def lower_tables(editor: Editor) -> None:
     """An export has no loader to fill a table."""
     main = editor.graph.main
-    fillers = [node for node in main if node.op in _FILLING_OPS]
+    fillers = [node for node in main if node.op in Trait.FILL_TABLE]
     for op in spellings(editor, ("LookupTableFindV2",)):
         handle, x, default = op.inputs
         table = _origin(main, handle) if op.body is main else None
         found = [each for each in fillers if _origin(main, main.data(each)[0]) is table]
         if table is None or table.op != "HashTableV2" or len(found) != 1:
+            continue
+        if len(main.data(found[0])) != 3:  # It is filled from a file or a dataset.
             continue
         keys, values = (_origin(main, edge) for edge in main.data(found[0])[1:])
         if not (keys.op == values.op == "Const" and 0 < keys.get_tensor().size <= _MAX_KEYS):

@@ -9,6 +9,7 @@ from graphwright.graph.body import Body
 from graphwright.graph.editor import Editor
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
+from graphwright.graph.walks import reach
 
 _CARRYING_OPS = Trait.FLOW | {"Identity"}
 _SCATTER, _READ = "TensorArrayScatterV3", "TensorArrayReadV3"
@@ -36,14 +37,9 @@ def lower_tensor_arrays(work: Work) -> None:
 
 def _reached(body: Body, start: Edge, through: tuple[str, ...]) -> list[Node]:
     """The nodes that read this value, also by way of control flow and of the ops `through`."""
-    found = {user.name: user for user in body.readers(start.node) if start in body.data(user)}
-    pending = list(found.values())
-    for node in pending:
-        if node.op in _CARRYING_OPS or node.op in through:
-            fresh = [user for user in body.readers(node.name) if user.name not in found]
-            found.update((user.name, user) for user in fresh)
-            pending += fresh
-    return list(found.values())
+    passing = {*_CARRYING_OPS, *through}
+    first = (user for user in body.readers(start.node) if start in body.data(user))
+    return reach(first, lambda node: body.readers(node.name) if node.op in passing else ())
 
 
 def _element_shape(work: Work, array: Node, users: list[Node]) -> tuple[int, ...] | None:

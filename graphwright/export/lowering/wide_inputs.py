@@ -5,7 +5,7 @@ mostly go to ops for which a float will do, or the nearest int32.
 """
 
 from graphwright.export.lowering.forms import data_edges
-from graphwright.export.lowering.needs import MOVING_OPS, Spans
+from graphwright.export.lowering.needs import Spans
 from graphwright.export.lowering.spelling import Spelling, Work
 from graphwright.graph.builder import Builder
 from graphwright.graph.dtypes import DTYPES, FLOAT32, INT32
@@ -17,7 +17,6 @@ _INT64 = DTYPES["int64"]
 _REASON = "The target has no 64-bit integers."
 # The greatest float32 below 2**31.
 _MOST = 2**31 - 128
-_ORDERING_OPS = Trait.COMPARE | {"Equal", "NotEqual", "OneHot"}
 
 
 def narrow_wide_inputs(work: Work) -> None:
@@ -39,8 +38,10 @@ def narrow_wide_inputs(work: Work) -> None:
         op, data = Spelling(work.editor, main, node), data_edges(main, node)
         others = [each for each in data if each not in wide]
         is_beside_small = len(wide) == 1 and all(spans[each].reach < _MOST for each in others)
-        is_move = node.op in MOVING_OPS - Trait.SELECT and not others and "Unique" not in node.op
-        if is_move or (is_beside_small and node.op in ("Maximum", "Minimum", "ClipByValue")):
+        is_move = (
+            node.op in Trait.COPY_ELEMENTS - Trait.SELECT and not others and "Unique" not in node.op
+        )
+        if is_move or (is_beside_small and node.op in Trait.CLIP):
             for copies in (floats, nearest)[not is_move :]:
                 if all(each in copies for each in data if each in wide):
                     results = op.again(*(copies.get(e, e) if e in data else e for e in op.inputs))
@@ -49,7 +50,7 @@ def narrow_wide_inputs(work: Work) -> None:
                 op.finish(nearest[edge])
         elif node.op == "Cast" and wide[0] in floats and node.get_type("DstT").kind != "int":
             op.finish(op.cast(floats[wide[0]], node.get_type("DstT")))
-        elif node.op in _ORDERING_OPS and is_beside_small:
+        elif node.op in (*Trait.COMPARE, *Trait.EQUAL, "OneHot") and is_beside_small:
             op.finish(*op.again(*(nearest.get(each, each) for each in op.inputs)))
         elif node.op in Trait.MEASURE or node.op in ("ZerosLike", "OnesLike"):
             op.finish(*op.again(nearest[wide[0]]))

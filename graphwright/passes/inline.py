@@ -1,1 +1,0 @@
-from graphwright.passes.library import *  # noqa: F403

@@ -1,3 +1,0 @@
-from graphwright.passes.recipe_tensors import opened
-
-__all__ = ["opened"]

@@ -1,1 +1,0 @@
-from graphwright.rewrites.cluster.svdf import *  # noqa: F403
