@@ -1,15 +1,13 @@
 """The guide from a Keras model to a microcontroller."""
 
 import json
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support.manual import blocks, run_commands
+from support.micro import ops_off_the_npu
 
 GUIDE = "docs/guides/keras-to-microcontroller.md"
 
@@ -37,7 +35,4 @@ def test_the_guide(folder, prefect_server):
     used["Interpreter"].from_file(str(path), arena_size=arena + 1024)
     with pytest.raises(RuntimeError):
         used["Interpreter"].from_file(str(path), arena_size=arena // 2)
-
-    vela = [sys.executable, "-m", "ethosu.vela", path, "--accelerator-config", "ethos-u55-128"]
-    placed = subprocess.check_output(vela, text=True)
-    assert re.search(r"CPU operators = 0 .*\nNPU operators = [1-9]", placed)
+    assert ops_off_the_npu(path) == 0

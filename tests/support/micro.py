@@ -1,5 +1,9 @@
 """Opens a .tflite file as a microcontroller's program does."""
 
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -23,6 +27,13 @@ def run_micro(loaded, *inputs):
         return found
     scale, zero = _scale(loaded.get_output_details(0))
     return (found.astype(np.float32) - zero) * scale
+
+
+def ops_off_the_npu(path):
+    """How many ops Arm's compiler leaves on the CPU."""
+    vela = [sys.executable, "-m", "ethosu.vela", path, "--accelerator-config", "ethos-u55-128"]
+    placed = subprocess.check_output([*vela, "--output-dir", path.parent / "vela"], text=True)
+    return int(re.search(r"CPU operators = (\d+) .*\nNPU operators = [1-9]", placed)[1])
 
 
 def _scale(details):

@@ -1,5 +1,6 @@
 """A .tflite for microcontrollers: converted as for LiteRT, and run by TFLite Micro."""
 
+from copy import copy
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,6 +16,7 @@ from graphwright.runners.runner import RunError
 
 # An op that no interpreter has.
 _NO_OP = "DELEGATE"
+_CLIPS = {"RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 
 
 class LiteRtMicro(LiteRt):
@@ -39,6 +41,7 @@ class LiteRtMicro(LiteRt):
         super().convert(graph, path)
         file = Flatbuffer(path.read_bytes())
         _respell_selects(file)
+        _respell_clips(file)
         if lacking := _lacking(file.serialised()):
             nodes = imported(graph.path).get_operations()
             # TOPK_V2 is TopKV2. An op that the converter has fused has no such node.
@@ -60,6 +63,20 @@ def _respell_selects(file: Flatbuffer) -> None:
             if len(ranks) == 1 and file.dtype(graph.tensors[each.outputs[0]]) == "float32":
                 each.opcodeIndex, each.builtinOptions = file.opcode("SELECT_V2"), None
                 each.builtinOptionsType = file.schema.BuiltinOptions.NONE
+
+
+def _respell_clips(file: Flatbuffer) -> None:
+    """The converter fuses a Maximum and a Minimum into these, which the interpreter lacks."""
+    for graph in file.model.subgraphs:
+        for each in [each for each in graph.operators if file.op(each) in _CLIPS]:
+            limits = (np.array(limit, np.float32) for limit in _CLIPS[file.op(each)])
+            least, greatest = (file.constant(graph, "limit", limit) for limit in limits)
+            graph.tensors.append(copy(graph.tensors[each.outputs[0]]))
+            raised, at = len(graph.tensors) - 1, graph.operators.index(each)
+            graph.operators[at : at + 1] = [
+                file.operator("MAXIMUM", [*each.inputs, least], raised),
+                file.operator("MINIMUM", [raised, greatest], each.outputs[0]),
+            ]
 
 
 def _lacking(content: bytes) -> dict[str, str]:

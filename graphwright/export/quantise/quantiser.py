@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphwright.export.lowering.spelling import spellings
 from graphwright.export.setting import Setting
 from graphwright.graph.dtypes import FLOAT32, Array
-from graphwright.graph.model import Graph
+from graphwright.graph.editor import Editor
+from graphwright.graph.model import Graph, Model
 from graphwright.runtime.program import Feeds
+
+_FAKE_OPS = [f"FakeQuantWithMinMax{each}" for each in ("Args", "Vars", "VarsPerChannel")]
 
 
 class Profile(NamedTuple):
@@ -79,6 +83,21 @@ class Quantiser(ABC):
         if not layers:
             return [False] * len(operations)
         return [name in layers for name in self.layer_of_each(operations)]
+
+
+def unrounded(model: Model) -> Model | None:
+    """A copy in which each FakeQuant only clips, or None if there is none.
+
+    Real integers do the rounding that it stands for, and no integer kernel could.
+    """
+    editor = Editor.scratch((model := model.copy()).graphs[0])
+    found = None
+    for op in spellings(editor, _FAKE_OPS):
+        x, *limits = op.inputs
+        least, greatest = limits or (op.node.attr("min"), op.node.attr("max"))
+        op.finish(op("Minimum", op("Maximum", x, least), greatest))
+        found = model
+    return found
 
 
 def source_weights(graph: Graph) -> list[tuple[str, Profile]]:

@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -51,10 +51,12 @@ class Files:
     """The candidates of one export, each made when it is first asked for.
 
     `runner` and `finding` are the float file's. `options` have the export's own budget.
+    `for_integers` gives the float file from which to make those with int8 activations.
     """
 
     target: Target
     quantiser: Quantiser
+    for_integers: Callable[[], Path]
     check: FileCheck
     baseline: Baseline
     runner: FileRunner
@@ -147,7 +149,8 @@ class Files:
             raise ModelError("`activations: int8` is calibrated on samples, and there are none")
         dataset = _at_most(self._parts[0], _CALIBRATED).singly()
         usual = self.baseline.steps(next(dataset.batches()))[0]
-        return replace(self.quantiser, samples=_Calibration(dataset, usual, self.runner.inputs))
+        samples = _Calibration(dataset, usual, self.runner.inputs)
+        return replace(self.quantiser, path=self.for_integers(), samples=samples)
 
     @cached_property
     def _searched(self) -> Baseline:

@@ -10,9 +10,10 @@ from typing import Literal, NamedTuple
 
 from graphwright.errors import ModelError, UnverifiedError, listed
 from graphwright.export.carried import bcq_data, cells_left, with_bare_svdf
-from graphwright.export.conversion import LackError, write_export
+from graphwright.export.conversion import write_export
+from graphwright.export.mending import LackError
 from graphwright.export.prepare import frozen, shaped
-from graphwright.export.quantise.quantiser import source_weights
+from graphwright.export.quantise.quantiser import source_weights, unrounded
 from graphwright.export.quantise.registry import QUANTISERS
 from graphwright.export.setting import FLOAT
 from graphwright.export.stamps import stamp
@@ -174,9 +175,16 @@ class _Export:
             self.path, scratch, (), weights, bcq.weights if bcq else {}
         )
         baseline, runner = self.check.baseline(file.inputs, self.budget), self._runner(file.inputs)
-        return Files(
-            self.target, quantiser, self.check, baseline, runner, file.finding, self.options
-        )
+
+        def for_integers() -> Path:
+            if (graph := unrounded(file.graph)) is None:
+                return self.path
+            path = scratch / self.path.name
+            self._write(graph, file.inputs, file.outputs, file.baseline, path)
+            return path
+
+        measured = self.check, baseline, runner, file.finding, self.options
+        return Files(self.target, quantiser, for_integers, *measured)
 
     def _converted(self, stated: Inputs) -> _Converted:
         """Shapes stay as open as the model has them, unless the file then fails to convert or run.
