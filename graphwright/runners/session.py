@@ -86,6 +86,13 @@ def _plain_config() -> Any:
     return config
 
 
+def _one_thread_config() -> Any:
+    """The default optimiser, with every op run in the caller's thread."""
+    import tensorflow as tf
+
+    return tf.compat.v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
+
+
 class Imported:
     """A program in the sandbox. Each trial starts from the same state."""
 
@@ -97,7 +104,7 @@ class Imported:
         self._session: Any = None
         self._options = tf.compat.v1.RunOptions()
         graph_def = tf.compat.v1.GraphDef.FromString(program.graph_def)
-        self._config = tf.compat.v1.ConfigProto() if is_optimised else _plain_config()
+        self._config = _one_thread_config() if is_optimised else _plain_config()
         _adjust(graph_def, program.keeps_shapes, self._config.SerializeToString())
         self._graph = tf.Graph()
         try:

@@ -17,6 +17,7 @@ TIMEOUT_SECONDS = 300.0
 _ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "-1",
     "TF_ENABLE_ONEDNN_OPTS": "0",
+    "TF_OVERRIDE_GLOBAL_THREADPOOL": "1",  # Or the first session's thread count holds for all.
     "AWS_EC2_METADATA_DISABLED": "true",
     "ORT_DISABLE_TELEMETRY": "1",
 }

@@ -24,7 +24,7 @@ _METRICS = {
     "agreement": (True, "has an argmax, is a sigmoid, or is of integers"),
     "accuracy": (True, "has labels"),
     "source_accuracy": (True, "has labels"),
-    "accuracy_drop": (False, "has class scores or one sigmoid, and labels in the samples"),
+    "accuracy_drop": (False, "has labels in the samples"),
 }
 
 
@@ -61,7 +61,6 @@ class Tally:
     source_right: int = 0
     lost: int = 0
     gained: int = 0
-    is_classifier: bool = True
 
     def add(self, expected: Array, actual: Array, labels: Array | None, rows: int | None) -> None:
         """The two have one shape and dtype. `rows` is the number of samples, if they are real."""
@@ -109,18 +108,22 @@ class Tally:
             )
         if width == 1 and (is_float(expected) or expected.dtype == object):
             is_share = is_float(expected) and not ((expected < 0) | (expected > 1)).any()
-            self.is_classifier &= bool(is_share and labels.max() < 2)
+            if not is_share or labels.max() > 1:
+                raise ConfigError(
+                    f"The output {self.label!r} has no accuracy, which needs a score for each "
+                    "class, a class number, or one sigmoid for the classes 0 and 1. Leave its "
+                    "labels out of the samples."
+                )
         elif is_float(expected) and labels.max() >= width:
             raise ConfigError(
                 f"The samples have more classes than the {width:g} of the output {self.label!r}. "
                 "Classes are numbered from 0."
             )
-        if self.is_classifier:
-            was, now = (_classes(each, labels.size) == labels for each in (expected, actual))
-            self.labelled += labels.size
-            self.source_right += int(was.sum())
-            self.lost += int((was & ~now).sum())
-            self.gained += int((now & ~was).sum())
+        was, now = (_classes(each, labels.size) == labels for each in (expected, actual))
+        self.labelled += labels.size
+        self.source_right += int(was.sum())
+        self.lost += int((was & ~now).sum())
+        self.gained += int((now & ~was).sum())
 
     def figures(self) -> Figures:
         found: Figures = {}
@@ -131,9 +134,9 @@ class Tally:
             found["max_error"] = Figure(relative if self.error else 0.0)
         if self.cosine is not None:
             found["cosine"] = Figure(self.cosine)
-        if self.choices and (self.is_classifier or self.is_sigmoid or self.error is None):
+        if self.choices:
             found["agreement"] = share(self.kept, self.choices)
-        if self.labelled and self.is_classifier:
+        if self.labelled:
             found["accuracy"] = share(self.source_right - self.lost + self.gained, self.labelled)
             found["source_accuracy"] = share(self.source_right, self.labelled)
             found["accuracy_drop"] = paired_difference(self.lost, self.gained, self.labelled)

@@ -42,7 +42,8 @@ def test_one_sigmoid_is_cut_at_a_half(shape):
     found = figures(expected, actual, [1, 1, 0, 1])
     assert (found["source_accuracy"], found["accuracy"], found["agreement"]) == (0.75, 0.5, 0.75)
     assert "cosine" not in found
-    assert figures(expected * 10, actual * 10, [1, 1, 0, 1]).keys() == {"max_error"}
+    with pytest.raises(ConfigError, match="has no accuracy"):
+        figures(expected * 10, actual * 10, [1, 1, 0, 1])
 
 
 def test_class_numbers_are_their_own_choice():
