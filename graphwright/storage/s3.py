@@ -127,6 +127,7 @@ class S3Store(Store):
         request: dict[str, Any] = {"CopySourceIfMatch": _condition(entry.token)["IfMatch"]}
         if entry.size > COPY_PART_BYTES:
             request["Metadata"] = self._client.head_object(**source)["Metadata"]
+            request["MetadataDirective"] = "REPLACE"
             parts = TransferConfig(COPY_PART_BYTES, multipart_chunksize=COPY_PART_BYTES)
             self._client.copy(source, **self._object(key), ExtraArgs=request, Config=parts)
             return self._client.head_object(**self._object(key))["ETag"]

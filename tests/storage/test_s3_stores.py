@@ -70,6 +70,7 @@ def test_replacing_a_tagged_output_needs_no_more_than_the_policy_allows(
     for key in bucket.keys("ready/"):
         tags = {"TagSet": [{"Key": "scanned", "Value": "clean"}]}
         bucket.client.put_object_tagging(Bucket=bucket.name, Key=key, Tagging=tags)
+    s3_site.upload(saved_model(3.0), under="m/")
     needed, operations = set(), set()
 
     def note(params, model, **_):
@@ -85,7 +86,6 @@ def test_replacing_a_tagged_output_needs_no_more_than_the_policy_allows(
     events = s3_site.ready._client.meta.events
     events.register("provide-client-params.s3", note)
     try:
-        s3_site.recipe = {"rewrites": [{"freeze": {"values": {"scale": 1}}}], "verify": "off"}
         assert s3_site.run().published == ["m"]
     finally:
         events.unregister("provide-client-params.s3", note)

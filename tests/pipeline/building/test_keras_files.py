@@ -12,10 +12,12 @@ import tf_keras
 from keras import layers
 
 from graphwright import apply_recipe
+from graphwright.formats.keras_file import KerasFile
 from graphwright.pipeline.init import examine
 from graphwright.runtime.keras_config import ConfigReader
 from graphwright.runtime.keras_model import KerasModel
 from support.containers import saved_model
+from support.keras_files import write_keras_2
 from support.repository import tree, write_tree
 
 INFERENCE = {"rewrites": [{"freeze": {"training": "auto"}}, "prune", "freeze_variables", "fold"]}
@@ -176,3 +178,23 @@ def test_mlflow_keeps_the_keras_file_that_it_loads(local_site, tmp_path):
     np.testing.assert_allclose(mlflow.keras.load_model(folder)(x), dense(x))
     exported = tf.saved_model.load(f"{folder}/data/model")
     np.testing.assert_allclose(exported.serve(x), dense(x))
+
+
+def test_what_an_earlier_reading_published_is_converted_again_and_is_no_fault(
+    local_site, tmp_path, monkeypatch
+):
+    """The earlier reading stands for Keras 3's of a Keras 2 file."""
+
+    def export_of(files):
+        return lambda _, folder: write_tree(folder, files) and "Keras"
+
+    local_site.upload({"m.h5": write_keras_2(tmp_path / "m.h5", {}).read_bytes()})
+    local_site.recipe, local_site.settings = {"verify": "off"}, {"formats": "keras"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(KerasFile, "version", 1)
+        earlier.setattr(KerasModel, "export", export_of(saved_model(2.0)))
+        assert (local_site.run().published, local_site.plan().jobs) == (["m.h5"], [])
+    monkeypatch.setattr(KerasModel, "export", export_of(saved_model(3.0)))
+    assert local_site.audit_outcomes() == ["not_replayable"]
+    assert local_site.run().published == ["m.h5"]
+    assert tree(local_site.ready.uri("m")) == saved_model(3.0)
