@@ -317,6 +317,7 @@ def test_the_calls_that_lead_to_a_tensor_say_which_one_it_is(tmp_path, rewrites)
     assert_close(run(done.graph_def, "PartitionedCall", {name: wave}), expected)
     if rewrites:
         assert_serves(done.folder, {"y": expected}, **{name: wave})
+    assert (found := verdict_on(done)).kind in ("identical", "equivalent"), found.detail
 
 
 def test_inspect_names_the_parsers_result_as_a_place_to_cut(parser):

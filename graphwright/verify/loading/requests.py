@@ -14,6 +14,7 @@ from graphwright.graph.node import Edge, Node
 from graphwright.graph.objects import Objects, Path
 from graphwright.graph.ports import entry_points, signature_ports, signature_tensors
 from graphwright.graph.schema import Message
+from graphwright.graph.traits import Trait
 from graphwright.graph.walks import upstream
 from graphwright.passes.endpoints.routes import Route, Routes
 from graphwright.passes.endpoints.structures import skeleton, tensor_specs
@@ -82,7 +83,11 @@ class Requests:
         needed = {edge for edge in values[0] if not self._keeps_its_default(edge)}
         if request.as_object[0] and not needed <= _inputs_of(self._graphs[0]):
             request.as_object[0] = None  # It is cut where the source's callers cannot feed it.
-        if values[1].keys() - _inputs_of(self._graphs[1]):
+        if unlisted := values[1].keys() - _inputs_of(self._graphs[1]):
+            # Where no `prune` has made the cut, only a session can feed it.
+            if any(self._graphs[1].main[e.node].op not in Trait.PLACEHOLDER for e in unlisted):
+                request.as_object[1] = None
+                return request
             reached = upstream(self._graphs[1].main, [link.output.node for link in entry.outputs])
             request.is_random_as_object = _draws_at_random(self._graphs[1], reached.values())
         # Signatures that were given one example run the same function, so the source answers once.
