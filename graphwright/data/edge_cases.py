@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.random import Generator
 
-from graphwright.data.reach import Reach, Use, View, constant
+from graphwright.data.reach import InputUse, Reach, View, constant
 from graphwright.graph.dtypes import Array, DType
 from graphwright.graph.node import Node
 from graphwright.graph.traits import Trait
@@ -212,9 +212,9 @@ def _has_soft_mask(reach: Reach) -> bool:
     return False
 
 
-def _thresholds(reach: Reach) -> list[tuple[Use, float]]:
+def _thresholds(reach: Reach) -> list[tuple[InputUse, float]]:
     """The values at which a use of the input changes its behaviour, as that use sees them."""
-    found: dict[tuple[str, View, float], Use] = {}
+    found: dict[tuple[str, View, float], InputUse] = {}
     for use in reach.uses:
         values: Any = None
         if use.op in Trait.COMPARE | Trait.EQUAL | {"Maximum", "Minimum"}:
@@ -254,7 +254,7 @@ def _integer_signs(reach: Reach, limit: int | None) -> Iterator[EdgeCase]:
 
 
 def _integer_boundaries(reach: Reach) -> Iterator[EdgeCase]:
-    values, tests = list[int](), list[tuple[Use, int]]()
+    values, tests = list[int](), list[tuple[InputUse, int]]()
     for use, threshold in _thresholds(reach):
         nearest = round(spot := use.view.input_for(threshold))
         is_safe = use.view.is_exact or abs(spot - nearest) > _NEAR
@@ -301,7 +301,7 @@ def _stays_whole(reach: Reach) -> bool:
     return all(use.node.get_type("DstT").kind == "int" for use in reach.taken_by({"Cast"}))
 
 
-def _sets_a_size(uses: list[Use]) -> bool:
+def _sets_a_size(uses: list[InputUse]) -> bool:
     def passes(node: Node, position: int) -> bool:
         is_bounded = node.op in Trait.COMPARE | Trait.EQUAL | Trait.RANK | Trait.MEASURE
         is_index = node.op in Trait.GATHER | Trait.LOOKUP and position
@@ -407,6 +407,6 @@ def _not_finite(reach: Reach) -> Iterator[EdgeCase]:
         yield EdgeCase("infinities", "mixed", (math.inf, -math.inf))
 
 
-def _is_shift(use: Use) -> bool:
+def _is_shift(use: InputUse) -> bool:
     """`reduce_logsumexp` tests the largest value that it subtracts, whatever its input may hold."""
     return use.flat.nodes[use.operands[0].site].op == "Max"

@@ -47,7 +47,7 @@ class View(NamedTuple):
         return View(self.scale * gain, 0, False, False)
 
 
-class Use(NamedTuple):
+class InputUse(NamedTuple):
     """A node that takes a view of the input, at `position`."""
 
     flat: FlatGraph
@@ -122,12 +122,14 @@ class Use(NamedTuple):
 class Reach(NamedTuple):
     """`far` are all the ops that an input's values affect, and `near` those before any layer."""
 
-    uses: list[Use]
+    uses: list[InputUse]
     near: set[str]
     far: set[str]
     is_returned: bool
 
-    def taken_by(self, ops: frozenset[str] | set[str], position: int | None = None) -> list[Use]:
+    def taken_by(
+        self, ops: frozenset[str] | set[str], position: int | None = None
+    ) -> list[InputUse]:
         return [use for use in self.uses if use.op in ops and position in (None, use.position)]
 
 
@@ -218,13 +220,13 @@ def proves_nothing(witnesses: Iterable[tuple[str, Array]]) -> bool:
     return False
 
 
-def _uses(flat: FlatGraph, value: FlatEdge) -> Iterator[Use]:
+def _uses(flat: FlatGraph, value: FlatEdge) -> Iterator[InputUse]:
     views, viewed = {value.site: View()}, set[int]()
     for site, position in islice(flat.after(value, lambda node, _: id(node) in viewed), _MAX_USES):
         taken = flat.inputs[site][position]
         is_index = taken.port and flat.nodes[taken.site].op in ("TopKV2", "Unique")
         if taken.site in views and not is_index:
-            yield (use := Use(flat, site, position, views[taken.site]))
+            yield (use := InputUse(flat, site, position, views[taken.site]))
             if site not in views and (view := use.passed_on()):
                 views[site] = view
                 viewed.add(id(use.node))

@@ -12,7 +12,7 @@ from graphwright.export.lowering.remedies import (
     LACKS,
     WRONG,
     Findings,
-    Use,
+    Occurrence,
     apply_remedies,
     formulas_for,
     remedy_in,
@@ -44,7 +44,7 @@ class Mending:
 
     def __post_init__(self) -> None:
         self._findings: Findings = {}
-        self._lacking: list[Use] = []
+        self._lacking: list[Occurrence] = []
         self._spelt_out: set[str] = set()
 
     def mend(self, example: Feeds) -> None:
@@ -66,7 +66,7 @@ class Mending:
         named = [self._insisted(use) for use in uses if use.form.op in ops]
         return self._apply([use for use in named if use.remedy])
 
-    def _insisted(self, use: Use) -> Use:
+    def _insisted(self, use: Occurrence) -> Occurrence:
         """With the remedy that was found for it, or else with the first that is for its op."""
         formulas = formulas_for(use.form)
         found = remedy_in(self._findings.get(use.form, FAITHFUL))
@@ -93,12 +93,12 @@ class Mending:
         advice = f"; it is known to lack some uses of {found[0]}{found[1]}" if found else advice
         return ModelError(f"the conversion to {title} fails: {cause}{advice}")
 
-    def _apply(self, uses: list[Use]) -> bool:
+    def _apply(self, uses: list[Occurrence]) -> bool:
         unspelt = apply_remedies(self.editor, uses, self._findings)
         self._refuse([u for u in unspelt if self._findings.get(u.form, FAITHFUL).startswith(WRONG)])
         return any(use not in unspelt for use in uses)
 
-    def _refuse(self, uses: list[Use]) -> None:
+    def _refuse(self, uses: list[Occurrence]) -> None:
         if not uses:
             return
         names, plan = self._names(uses), self.plan
@@ -112,7 +112,7 @@ class Mending:
             )
         raise LackError(text + cut)
 
-    def _names(self, uses: Collection[Use]) -> set[str]:
+    def _names(self, uses: Collection[Occurrence]) -> set[str]:
         """A node that a lowering wrote stands for the one that it was written for."""
         known, names = {name for body in self.as_given.bodies() for name in body.nodes}, set()
         for name in (use.name for use in uses):

@@ -8,7 +8,7 @@ from graphwright.export.conformance.case import MAKERS, Case, Values
 from graphwright.export.conformance.suite import recorded, survey
 from graphwright.export.conformance.trial import answers, questions
 from graphwright.export.lowering.forms import Form, data_edges
-from graphwright.export.lowering.remedies import Use
+from graphwright.export.lowering.remedies import Occurrence
 from graphwright.export.target import Target
 from graphwright.graph.calls import past_identities
 from graphwright.graph.dtypes import DTYPES, Array, dtype_for
@@ -22,7 +22,7 @@ _SLACK, _LARGEST_FLOAT = 1e-4, 20
 
 
 def findings_for(
-    target: Target, graph: Graph, uses: Collection[Use], example: Feeds
+    target: Target, graph: Graph, uses: Collection[Occurrence], example: Feeds
 ) -> dict[Form, str]:
     """`example` has a value for each input's tensor, on which the graph runs."""
     known = recorded(target.surveyed_as)
@@ -36,7 +36,7 @@ def findings_for(
     return known | {form: finding.word for form, finding in found.items()}
 
 
-def _like_the_suite(uses: Collection[Use]) -> Iterator[Case]:
+def _like_the_suite(uses: Collection[Occurrence]) -> Iterator[Case]:
     """For an op that the suite has in other dtypes."""
     for op, name, need in dict.fromkeys((u.form.op, u.form.details[0], u.need) for u in uses):
         make, dtypes = MAKERS.get(op, (None, ()))
@@ -45,7 +45,7 @@ def _like_the_suite(uses: Collection[Use]) -> Iterator[Case]:
             yield from make(Values(op, DTYPES[name], need))
 
 
-def _like_the_node(graph: Graph, use: Use, example: Feeds) -> Iterator[Case]:
+def _like_the_node(graph: Graph, use: Occurrence, example: Feeds) -> Iterator[Case]:
     """With its own attrs and constants: on what it is given in one run, and then on edge values."""
     body = graph.body(use.function)
     node, definition = body[use.name], op_definition(use.form.op)

@@ -10,7 +10,7 @@ import numpy as np
 from graphwright.analysis.facts import Facts
 from graphwright.export.conformance.case import Case
 from graphwright.export.lowering.forms import Form, form_of
-from graphwright.export.lowering.remedies import FAITHFUL, Findings, Use, apply_remedies
+from graphwright.export.lowering.remedies import FAITHFUL, Findings, Occurrence, apply_remedies
 from graphwright.export.lowering.spelling import Work
 from graphwright.export.target import Prepared, Target
 from graphwright.formats.binary import scan
@@ -192,7 +192,9 @@ def _together(
     editor = Editor(sheet.model, 0, None)
     named = zip(sheet.names, asked, strict=True)
     apply_remedies(
-        editor, [Use(None, name, q.form, q.case.need, (), q.remedy) for name, q in named], findings
+        editor,
+        [Occurrence(None, name, q.form, q.case.need, (), q.remedy) for name, q in named],
+        findings,
     )
     # What a target does for wide inputs does not help the same op further into a model.
     ranges = dict.fromkeys(sheet.feeds, (0.0, 0.0))

@@ -17,7 +17,7 @@ from graphwright.export.lowering.forms import (
     has_form,
     is_data_result,
 )
-from graphwright.export.lowering.remedies import Use
+from graphwright.export.lowering.remedies import Occurrence
 from graphwright.export.lowering.spelling import Ranges
 from graphwright.graph.body import Body
 from graphwright.graph.calls import may_call, past_identities
@@ -52,7 +52,7 @@ _COUNT = Span(-(2**22), 2**22, is_count=True)
 _ANYTHING = Span(-math.inf, math.inf)
 
 
-def uses_in(graph: Graph, ranges: Ranges) -> list[Use]:
+def uses_in(graph: Graph, ranges: Ranges) -> list[Occurrence]:
     """Each node that can be tried alone, with its form."""
     uses, main = [], Spans(graph.main, ranges)
     for body in graph.bodies():
@@ -63,7 +63,7 @@ def uses_in(graph: Graph, ranges: Ranges) -> list[Use]:
             if node.op == "Rsqrt":
                 is_fine = not _is_kept_from_zero(body, body.data(node)[0], spans)
             need = Need(spans.bits(node), is_fine)
-            uses.append(Use(body.name, node.name, form_of(facts, node, need), need))
+            uses.append(Occurrence(body.name, node.name, form_of(facts, node, need), need))
     return uses
 
 

@@ -15,7 +15,7 @@ Findings = Mapping[Form, str]
 FORMULAS = (*arithmetic.FORMULAS, *images.FORMULAS, *indexing.FORMULAS, *integers.FORMULAS)
 
 
-class Use(NamedTuple):
+class Occurrence(NamedTuple):
     """A node of a function or of the main graph. It was written for the forms in `within`.
 
     A `remedy` takes the place of the one that was found for its form.
@@ -38,7 +38,9 @@ def remedy_in(finding: str) -> str:
     return finding.rpartition(" ")[2]
 
 
-def apply_remedies(editor: Editor, uses: Iterable[Use], findings: Findings) -> list[Use]:
+def apply_remedies(
+    editor: Editor, uses: Iterable[Occurrence], findings: Findings
+) -> list[Occurrence]:
     """What a formula writes is mended in its turn.
 
     Returns the uses that are left, because the graph lacks a rank or a constant that is needed.
@@ -65,5 +67,7 @@ def apply_remedies(editor: Editor, uses: Iterable[Use], findings: Findings) -> l
         for node in (op.body[name] for name in op.written):
             if has_form(op.body, node):
                 form = form_of(known, node, need)
-                pending.append(Use(use.function, node.name, form, need, (*use.within, use.form)))
+                pending.append(
+                    Occurrence(use.function, node.name, form, need, (*use.within, use.form))
+                )
     return left
