@@ -141,6 +141,8 @@ class LocalStore(Store):
         with _explained(self._path(replacement.touched[0]), "write"):
             if self._may_rename(replacement, root):
                 self._build_aside(replacement, root)
+                # What lies behind a link is out of a rename's reach.
+                self.delete(replacement.remove)
             else:
                 swap(self, replacement)
         # Each file that was linked aside has a new token, now that the link has gone.
@@ -213,7 +215,8 @@ class LocalStore(Store):
         """As in S3, a folder goes with its last file."""
         with suppress(OSError):
             for folder in Path(key).parents[:-1]:
-                (self.root / folder).rmdir()
+                with suppress(FileNotFoundError):
+                    (self.root / folder).rmdir()
 
     def _put(
         self,

@@ -68,12 +68,14 @@ class Footprint:
         self.replaced = list(filter(self._is_in_its_place, delivery.previous))
         self._own = self._files_of(self.replaced)
         self._require_within_its_place()
+        self._require_outside_sources([*self._wanted, *self._own])
         live.read_ahead([*self._wanted, *self._own])
         self.write = [key for key in self._wanted if self._must_write(key)]
         self.replaced += self._predecessors()
         self.remove, self.released, self.left = list[str](), list[str](), list[str]()
         self._drop_the_rest()
         self.displaced = self._displace(force)
+        self._require_outside_sources([*self.remove, *self.released])
 
     def _is_in_its_place(self, result: Result) -> bool:
         """It may have had another format. What went to another `-o` or destination stays there."""
@@ -85,14 +87,17 @@ class Footprint:
         return is_near or not place.takes_over
 
     def _require_within_its_place(self) -> None:
-        output, store = self._place.output, self._live.store
+        output = self._place.output
         own = [key for key, file in self._wanted.items() if not file.is_shared]
         for key in self._wanted.keys() - {*own_files(output, Paths(own)), *output.along}:
             raise ModelError(f"{key} cannot be part of its output at {output.model}")
         if len(self._wanted) < len(self.delivery.result.output_files):
             twice = next(key for key in output.along if key in output.side)
             raise ModelError(f"{twice} is part of its output, so `carry` must not match it")
-        for key in {**self._wanted, **self._own} if local_path(store.uri()) else ():
+
+    def _require_outside_sources(self, keys: Sequence[str]) -> None:
+        store = self._live.store
+        for key in dict.fromkeys(keys) if local_path(store.uri()) else ():
             for source in self._place.protected:
                 if contains(source, store.uri(key)):
                     raise ForeignFileError(

@@ -62,6 +62,8 @@ def test_samples_are_never_published_and_make_their_model_pending(site):
     assert json.loads(done.results[0].recipe)["verify"]["samples"] == site.raw.uri("a.npz")
     assert site.plan().jobs == site.plan(models=["a.pb", "m"]).jobs == []
 
+    assert site.audit_outcomes() == ["replayed"] * 3
+
     site.upload({"m/m.npz": samples(2)})
     site.raw.delete(["t/t.npz"])
     assert site.run().published == ["m", "t/1/model.graphdef"]

@@ -77,7 +77,7 @@ def test_a_kill_leaves_no_multipart_upload_for_good(s3_site, bucket, scratch, mo
     big = graph(const("w", random.Random(0).randbytes((5 << 20) + 1))).SerializeToString()
     bucket.put("raw/m.pb", big)
     s3_site.recipe = {"rewrites": []}
-    assert run_until(s3_site, 3, part_bytes=5 << 20)
+    assert any(run_until(s3_site, n, part_bytes=5 << 20) and open_uploads() for n in range(6, 12))
     assert (len(open_uploads()), s3_site.outputs()) == (1, {})
     assert s3_site.run().published == ["m.pb"]
     assert (open_uploads(), bucket.get("ready/m.pb")) == ([], big)

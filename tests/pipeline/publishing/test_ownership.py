@@ -52,6 +52,15 @@ def test_a_link_from_the_destination_leads_nothing_into_the_source(local_site, r
     assert site.raw.list() == before
 
 
+def test_force_removes_nothing_of_a_source_through_a_link(local_site):
+    site = local_site
+    site.upload(saved_model(), under="m/")
+    site.ready.put("m/saved_model.pb", b"placed by hand")
+    Path(site.ready.uri("m/assets")).symlink_to(site.raw.uri("m/variables"))
+    assert "leads through a link to" in site.run(force=True).errors[0]
+    assert tree(site.raw.uri("m")) == saved_model()
+
+
 def test_a_link_to_another_volume_is_followed(local_site, tmp_path):
     local_site.upload({"kws/m.pb": graph_file()})
     local_site.ready.put("README", b"")
