@@ -18,8 +18,8 @@ def test_every_rewrite_has_work_and_the_query_that_it_suggests_runs(prefect_serv
     folder = tmp_path / "a folder"
     assert "5 published, 0 up to date, 0 failed, 1 rejected" in printed
     (shown,) = blocks("README.md", "text")
-    for model, verdict in re.findall(r"^(\S+/\S+) +(\w+)", shown, re.M):
-        assert re.search(rf"^{model} +{verdict} ", printed, re.M)
+    for row in shown.splitlines()[2:]:
+        assert re.search("^" + " +".join(row.split()[:3]), printed, re.M)
     assert re.search(r"servers/tagger.pb +rejected", printed)
     digits = tf.saved_model.load(str(folder / "ready/devices/digits"))
     pixels = np.linspace(0, 1, 144, dtype="float32").reshape(1, 12, 12, 1)

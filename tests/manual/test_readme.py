@@ -23,9 +23,10 @@ def test_the_commands_for_one_model(folder):
 
 
 def test_the_commands_for_a_repository(folder, prefect_server):
-    _, ran, status, shown, _, _ = run_commands(REPOSITORY)
+    _, ran, status, scorecard, shown, _, _ = run_commands(REPOSITORY)
     assert "2 published" in ran
     assert "2 up to date" in status
+    assert re.search(r"vad/m.pb +output", scorecard)
     assert "published" in shown
     assert Path("models-ready/kws/1/saved_model.pb").exists()
     assert "vad/m.pb" in Path("report.html").read_text()
