@@ -24,6 +24,7 @@ NAMES = (
     "verification",
     "grappler",
     "exports",
+    "conformance",
     "quantising",
 )
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from graphwright.errors import listed
 from graphwright.export.carried import svdf_cells
+from graphwright.export.lowering.fusable import respelt
+from graphwright.export.lowering.quirks import lower_sign_bits
 from graphwright.export.lowering.spelling import Work
 from graphwright.export.mending import LackError, Mending, ranges_of
 from graphwright.export.sandboxed import convert, measure
@@ -30,15 +32,18 @@ def write_export(
 
     `example` has a value for each input's tensor, on which the graph runs.
     """
-    editor, graph = Editor(model, 0, None), model.graphs[0]
-    plan = replace(plan, states=initial_values(graph.main))
+    as_given = model.graphs[0].copy()
+    plan = replace(plan, states=initial_values(as_given.main))
     if plan.states and not target.has_variables:
         names = listed([each.variable for each in plan.states])
         raise LackError(
             f"{target.title} keeps no state between calls, as the variable {names} does"
         )
     example = example | {each.entering: value for each, value in plan.states.items()}
-    mending = Mending(target, editor, plan, graph.copy())
+    if target.fuses_one_spelling and all(node.op != SVDF for node in as_given.main):
+        model = respelt(model, *([port.tensor for port in s] for s in (plan.outputs, plan.inputs)))
+    editor = Editor(model, 0, None)
+    mending = Mending(target, editor, plan, as_given)
     try:
         plan = _lower(target, editor, plan, example, limits)
         mending.mend(example)
@@ -71,7 +76,7 @@ def _lower(
         _write(editor.model, plan)
         return measure(plan.path, edges, example, limits)
 
-    for lower in target.lowerings:
+    for lower in (lower_sign_bits, *target.lowerings):
         lower(Work(editor, shapes, ranges_of(plan)))
     _sweep(editor, plan)
     if bcq := plan.bcq:

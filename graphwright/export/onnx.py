@@ -29,6 +29,7 @@ class Onnx(Target):
     runner = OnnxRunner
     modules: ClassVar[tuple[str, ...]] = ("tf2onnx", "onnx", "onnxruntime")
     lowerings = (lower_bfloat16, lower_spectra, unshare_functions)
+    fuses_one_spelling: ClassVar[bool] = True
     surveyed_as: ClassVar[str] = "onnx"
     # ONNX Runtime's optimiser would run the layer between two of these in integers.
     distrusted = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars")
@@ -43,9 +44,11 @@ class Onnx(Target):
             spare = [] if graph.inputs else [tf.compat.v1.placeholder(tf.float32, []).name]
         graph_def = whole.as_graph_def()
         bodies = (graph_def.node, *(each.node_def for each in graph_def.library.function))
-        opset = opset_for({node.op for body in bodies for node in body})
+        ops = {node.op for body in bodies for node in body}
+        opset = opset_for(ops)
         model = _converted(
             graph_def,
+            keeps_means={"Mean", "Pow", "Sqrt"} <= ops,
             name=path.stem,
             input_names=[each.tensor for each in graph.inputs] + spare,
             output_names=[each.tensor for each in graph.outputs],
@@ -66,16 +69,24 @@ class Onnx(Target):
         path.write_bytes(model.SerializeToString(deterministic=True))
 
 
-def _converted(graph_def: Any, **options: Any) -> Any:
+def _converted(graph_def: Any, keeps_means: bool, **options: Any) -> Any:
     """To survive a failing optimiser, tf2onnx copies the graph for each, which takes most time."""
     import tf2onnx
+    from tf2onnx.optimizer import _get_optimizers
 
+    optimisers = _get_optimizers()
+    usual = optimisers.copy()
+    if keeps_means:  # As pools, the means of a layer normalisation would keep it from being fused.
+        del optimisers["global_pool_optimizer"]
     try:
         os.environ[_CATCH_ERRORS] = "FALSE"
         return tf2onnx.convert.from_graph_def(graph_def, **options)[0]
     except Exception:
-        os.environ[_CATCH_ERRORS] = "TRUE"
+        del os.environ[_CATCH_ERRORS]  # It takes any value for false.
         return tf2onnx.convert.from_graph_def(graph_def, **options)[0]
+    finally:
+        optimisers.clear()
+        optimisers.update(usual)
 
 
 def graphs(graph: Any) -> Iterator[Any]:

@@ -67,6 +67,19 @@ def _top(graph: Any, node: Any, *_: object) -> None:
         graph.set_dtype(node.output[0], dtype)
 
 
+def _erf(graph: Any, node: Any, *_: object) -> None:
+    """ONNX Runtime knows a GELU by its division, which TensorFlow's optimiser makes a product."""
+    from tf2onnx import utils
+
+    product = node.inputs[0]
+    factors = [each for each in product.inputs if each.is_const()] if product.type == "Mul" else []
+    value = factors[0].get_tensor_value(as_list=False) if len(factors) == 1 else np.zeros(())
+    if value.shape == () and np.isclose(value, np.sqrt(0.5), 1e-6):
+        [x] = (each for each in product.input if each != factors[0].output[0])
+        root = graph.make_const(utils.make_name(node.name), np.array(np.sqrt(2), value.dtype))
+        graph.replace_inputs(node, graph.make_node("Div", [x, root.output[0]]).output)
+
+
 def _equal(graph: Any, node: Any, *_: object) -> None:
     """Strings are numbered by their place among the constant ones that they are compared with."""
     from tf2onnx import constants, utils
@@ -96,7 +109,8 @@ def _equal(graph: Any, node: Any, *_: object) -> None:
 def _dtype(graph: Any, tensor: str) -> np.dtype[Any]:
     from tf2onnx import utils
 
-    return np.dtype(utils.map_onnx_to_numpy_type(graph.get_dtype(tensor)))
+    dtype: np.dtype[Any] = np.dtype(utils.map_onnx_to_numpy_type(graph.get_dtype(tensor)))
+    return dtype
 
 
 _HANDLERS: tuple[tuple[tuple[str, ...], Callable[..., None]], ...] = (
@@ -105,4 +119,5 @@ _HANDLERS: tuple[tuple[tuple[str, ...], Callable[..., None]], ...] = (
     (("Equal", "NotEqual"), _equal),
     (("Less", "Greater"), _order),
     (("TopKV2",), _top),
+    (("Erf",), _erf),
 )

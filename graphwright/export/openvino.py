@@ -29,6 +29,7 @@ class OpenVino(Target):
     runner = OpenVinoRunner
     modules: ClassVar[tuple[str, ...]] = ("openvino", "nncf")
     lowerings = (lower_bfloat16, narrow_wide_inputs, separate_outputs)
+    fuses_one_spelling: ClassVar[bool] = True
     surveyed_as: ClassVar[str] = "openvino"
     has_int64: ClassVar[bool] = False
 

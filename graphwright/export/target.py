@@ -91,10 +91,12 @@ class Target(Precision, ABC):
     lowerings: ClassVar[tuple[Callable[[Work], None], ...]] = ()
     # Its column in the conformance suite's findings.
     surveyed_as: ClassVar[str] = ""
-    # Ops that may be right alone, and that it gets wrong beside others.
+    # Ops that are always spelt out, for a fault that shows only beside others or at a large size.
     distrusted: ClassVar[tuple[str, ...]] = ()
     # Ops that it lacks alone, and may fuse with others. They are spelt out when it says so.
     fused: ClassVar[tuple[str, ...]] = ()
+    # Whether its runtime fuses LayerNorm and GELU only as `lowering/fusable.py` writes them.
+    fuses_one_spelling: ClassVar[bool] = False
     has_int64: ClassVar[bool] = True
     has_variables: ClassVar[bool] = False
     # Whether it keeps the names of inputs apart from those of outputs.

@@ -20,6 +20,8 @@ DEFAULT_TOLERANCES = {
 # Other runtimes' sigmoid is a polynomial, good to a few units in the last place of 1. TensorFlow's
 # is good to the last place of itself, so near 0 the two differ by more than any relative tolerance.
 _SIGMOID_ERROR = 4 * float(np.finfo(np.float32).eps)
+# Runtimes take the least floats as zero, so what is computed from such floats is noise.
+_LEAST_SCALE = 1e-30
 # A column may take its tolerance from values this many times as large as its own.
 _COLUMN_REACH = 100
 _ROUNDING_MARGIN = 4
@@ -100,7 +102,7 @@ class Tolerances:
             if self._type_for(expected):
                 rtol, atol = self.limits(expected)
                 sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-                allowed = looser * (rtol * sizes + atol * _scale(sizes))
+                allowed = looser * (rtol * sizes + atol * max(_scale(sizes), _LEAST_SCALE))
                 wrong = errors > np.maximum(allowed, _SIGMOID_ERROR * is_rough_sigmoid)
         return self._worst(expected, actual, unequal, wrong, errors)
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from graphwright.export.conformance.suite import recorded
 from support.graphs import const, graph, node, placeholder, run, traced, v1
 from support.runtimes import TARGETS, exported, file_of, interpreter, litert_ops, normal, run_file
 
@@ -189,14 +190,14 @@ def test_an_export_outside_the_budget_rejects_the_model(tmp_path):
     assert not list((tmp_path / "out").glob("*"))
 
 
-def test_a_conversion_that_gives_other_numbers_is_not_published(tmp_path):
-    """tf2onnx converts a bicubic resize without a word, and ONNX weighs the pixels otherwise."""
-    source = layer(lambda x: tf.image.resize(x, [9, 11], "bicubic"), [1, 6, 6, 4])
+def test_a_conversion_that_gives_other_numbers_is_not_published(tmp_path, monkeypatch):
+    """As if the suite had missed that ONNX takes the index -1 for the last class."""
+    trusting = dict.fromkeys(recorded("onnx"), "faithful")
+    monkeypatch.setattr("graphwright.export.conformance.model.recorded", lambda _: trusting)
+    source = layer(lambda x: tf.one_hot(tf.cast(tf.sign(x), tf.int32), 3), [8])
     result = exported(tmp_path, source, export=[{"onnx": {"required": False}}])
-    assert (result.exports[0]["status"], result.exports[0]["verification"]) == (
-        "rejected",
-        "different",
-    )
+    [row] = result.exports
+    assert (row["status"], row["verification"]) == ("rejected", "different")
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["m.pb"]
     assert "The onnx export is left out" in result.warnings[0]
 

@@ -67,4 +67,5 @@ def run_file(path, feeds):
 
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     values = compiled(feeds)
-    return {name: np.array(values[each]) for each in compiled.outputs for name in each.names}
+    named = ((name, each) for each in compiled.outputs for name in each.names)
+    return {name.removesuffix(":0"): np.array(values[each]) for name, each in named}

@@ -1,7 +1,7 @@
 """Cases for ops that work element by element, and for those that reduce, scan or sort."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -21,7 +21,7 @@ from graphwright.graph.dtypes import DTYPES, INT32
 Cases = Iterator[Case]
 _COMMON = (*NUMBERS, "float64", "uint8")
 _BOTH = list(product((False, True), repeat=2))
-_EXACT = {
+_EXACT: dict[str, Callable[..., float]] = {
     **dict.fromkeys(("Add", "AddV2", "AddN"), operator.add),
     "Sub": operator.sub,
     "Mul": operator.mul,

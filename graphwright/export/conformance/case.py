@@ -49,7 +49,7 @@ class Values:
         self.is_float, self.is_int = dtype.kind == "float", dtype.kind == "int"
         self._random = np.random.default_rng(zlib.crc32(op.encode()))
 
-    def case(self, *operands: object, slack: float = 0, **attrs: object) -> Case:
+    def case(self, *operands: object, slack: Any = 0, **attrs: object) -> Case:
         return Case(self.op, operands, attrs, self.need, slack)
 
     def sums(self, *operands: object, **attrs: object) -> Case:

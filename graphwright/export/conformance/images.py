@@ -106,8 +106,8 @@ def _batches(v: Values) -> Cases:
 def _resizing(v: Values) -> Cases:
     ways: list[dict[str, bool]] = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
     sizes = [((224, 14), (24, 46)), ((5, 7), (9, 1))]
-    sizes += [((80, 3), (24, 9)), ((3, 4), (6, 16))] * (
-        v.op == "ResizeNearestNeighbor" and v.is_float
+    sizes += [((80, 3), (24, 9)), ((64, 32), (23, 47)), ((3, 4), (6, 16))] * (
+        v.op == "ResizeNearestNeighbor"
     )
     for attrs, (size, wanted) in product(ways[: 2 if v.op == "ResizeArea" else 3], sizes):
         yield v.case(v.some(1, *size, 2), list(wanted), slack=1e-4, **attrs)

@@ -18,7 +18,7 @@ from graphwright.runtime.program import Feeds
 
 _MAX_ELEMENTS = 1 << 20
 # Nobody knows how well such an op is conditioned, so it is held to less than the suite's are.
-_SLACK, _LARGEST_FLOAT = 1e-4, 20
+_SLACK, _LARGEST_FLOATS, _MOST_DRAWS = 1e-4, (20, 1e-4), 8
 
 
 def findings_for(
@@ -67,11 +67,17 @@ def _like_the_node(graph: Graph, use: Occurrence, example: Feeds) -> Iterator[Ca
     }
     makers = {dtype: Values(node.op, dtype, use.need) for dtype in map(dtype_for, seen)}
 
-    def varied(value: Array) -> Array:
+    def varied(value: Array, largest: float) -> Array:
         v = makers[dtype_for(value)]
-        return v.pick(v.edges(_LARGEST_FLOAT if v.is_float else np.inf), *value.shape)
+        return v.pick(v.edges(largest if v.is_float else np.inf), *value.shape)
 
     given = dict(zip(fed, seen, strict=True))
-    for values in (given, {e: varied(each) if e in data else each for e, each in given.items()}):
+    # A small tensor holds few of the edge values at a time.
+    draws = max(1, min(_MOST_DRAWS, 64 // max([1, *(each.size for each in seen)])))
+    drawn = (
+        {e: varied(each, largest) if e in data else each for e, each in given.items()}
+        for largest in _LARGEST_FLOATS * draws
+    )
+    for values in (given, *drawn):
         operands = tuple(fixed[edge] if edge in fixed else values[edge] for edge in edges)
         yield Case(node.op, operands, attrs, use.need, _SLACK)

@@ -31,8 +31,9 @@ class LiteRt(Target):
     modules: ClassVar[tuple[str, ...]] = ("ai_edge_litert",)
     lowerings = (fix_list_shapes, lower_tensor_arrays, lower_half_precision, gather_selections)
     surveyed_as: ClassVar[str] = "litert"
-    # Before a matrix product, the converter makes it a lookup, which fails on a negative id.
-    distrusted = ("OneHot",)
+    # Before a matrix product, OneHot becomes a lookup, which fails on a negative id. LiteRT's
+    # Conv3D copies its input once for each place in the kernel, which takes gigabytes for a scan.
+    distrusted = ("OneHot", "Conv3D")
     fused = ("Erf", "Erfc")
     has_variables: ClassVar[bool] = True
     has_signatures: ClassVar[bool] = True

@@ -262,8 +262,8 @@ def _shifted(
             0,
         )
         starts = op("AddV2", starts, op("Sub", reach, op("FloorDiv", more, 2)))
-        widths = [[reach * (at == axis)] * 2 for at in range(4)]
-        x = op("PadV2", x, widths, op.constant(padding, op.dtype))
+        widths = [[reach * (at == axis)] * 2 for at in range(len(op.dims(x)))]
+        x = op("PadV2", x, widths, padding) if padding else op("Pad", x, widths)
     return (op("GatherV2", x, op("AddV2", starts, at * rate), axis) for at in range(length))
 
 
@@ -284,6 +284,23 @@ def shifted_copies(op: Spelling, x: Edge, *kernel: Edge) -> Edge:
     heights = op("Reshape", *kernel, [len(copies), -1])
     raised = (op("AddV2", e, op("GatherV2", heights, at, 0)) for at, e in enumerate(copies))
     return reduce(lambda one, other: op("Maximum", one, other), raised)
+
+
+@formula("Conv3D", "float")
+def summed_slices(op: Spelling, x: Edge, kernel: Edge) -> Edge:
+    """One 2-D convolution for each of the kernel's slices."""
+    node, (depth, *_, filters) = op.node, op.dims(kernel)
+    strides, rates = node.get_list("strides", "i"), node.get_list("dilations", "i")
+    if node.get_layout() != "NDHWC" or min(depth, filters, channels := op.dims(x)[-1]) < 0:
+        raise UnspeltError
+    attrs = {"strides": [1, *strides[2:]], "dilations": [1, *rates[2:]]}
+    terms = []
+    for at, copy in enumerate(_shifted(op, x, 1, (depth, strides[1], rates[1]), 0)):
+        slices = op("Reshape", copy, op.joined([-1], op.sizes(x, 2, 2), [channels]))
+        weights = op("GatherV2", kernel, at, 0)
+        terms.append(op("Conv2D", slices, weights, padding=node.attr("padding"), **attrs))
+    total = reduce(lambda one, other: op("AddV2", one, other), terms)
+    return op("Reshape", total, op.joined(op.sizes(copy, 0, 2), op.sizes(total, 1, 2), [filters]))
 
 
 @formula("MaxPool3D AvgPool3D")

@@ -70,6 +70,15 @@ def counting_those_above(op: Spelling, x: Edge, targets: Edge, k: Edge) -> Edge:
     return op("LogicalAnd", op("Less", above, op.cast(k, INT32)), is_sound)
 
 
+@formula("Tile")
+def joined_copies(op: Spelling, x: Edge, counts: Edge) -> Edge:
+    if 0 in op.value(counts):
+        raise UnspeltError
+    for axis, count in enumerate(op.value(counts).tolist()):
+        x = op("ConcatV2", *[x] * count, axis) if count > 1 else x
+    return x
+
+
 @formula("PadV2")
 def zeros_replaced(op: Spelling, x: Edge, widths: Edge, value: Edge) -> Edge:
     marks = op("Pad", op("Fill", op("Shape", x), op.constant(1, INT32)), widths)

@@ -91,7 +91,8 @@ def by_powers_of_two(op: Spelling, x: Edge, places: Edge) -> Edge:
     return x
 
 
-@formula("Invert BitwiseOr BitwiseXor BitwiseAnd", "int")
+@formula("BitwiseOr BitwiseAnd", "int32")
+@formula("Invert", "int")
 def from_other_bitwise(op: Spelling, x: Edge, *others: Edge) -> Edge:
     if op.node.op == "Invert":
         return op("Sub", -1, x)
@@ -103,9 +104,7 @@ def from_other_bitwise(op: Spelling, x: Edge, *others: Edge) -> Edge:
         is_flipped = op("NotEqual", _is_negative(op, half), is_negative)
         top = -(1 << 8 * op.dtype.numpy.itemsize - 1)
         return op.select(is_flipped, op("BitwiseXor", half, top), half)
-    common = op("BitwiseAnd", x, *others)
-    either = op("Sub", total, common)
-    return either if op.node.op == "BitwiseOr" else op("Sub", either, common)
+    return op("Sub", total, op("BitwiseAnd", x, *others))
 
 
 @formula("BitwiseAnd BitwiseOr BitwiseXor", "int64")

@@ -233,7 +233,7 @@ def _each(ops: str, rule: Callable[..., Span]) -> dict[str, Callable[..., Span]]
     return dict.fromkeys(ops.split(), rule)
 
 
-_RULES = {
+_RULES: dict[str, Callable[..., Span]] = {
     **_each("Add AddV2 AddN", lambda *x: Span(sum(e[0] for e in x), sum(e[1] for e in x))),
     "Sub": lambda x, y: Span(x.least - y.greatest, x.greatest - y.least),
     "Mul": _product,

@@ -4,8 +4,11 @@ from contextlib import suppress
 
 from graphwright.export.lowering.spelling import REASON, UnspeltError, Work, spellings
 from graphwright.graph.calls import bindings, past_identities
+from graphwright.graph.dtypes import FLOAT32, INT32
 from graphwright.graph.node import Edge
 from graphwright.passes.library import Library
+
+_SIGN_BIT = -(1 << 31)
 
 
 def separate_outputs(work: Work) -> None:
@@ -32,6 +35,19 @@ def gather_selections(work: Work) -> None:
             if (maker.op == "Where" or is_cut) and -1 in op.dims(x):
                 axis = op.dims(x).index(-1)
                 op.finish(op("GatherV2", x, op("Range", 0, op.size(x, axis), 1), axis))
+
+
+def lower_sign_bits(work: Work) -> None:
+    """Keras tells -0.0 from 0.0 by a float's bits, in every argmax, and no converter can."""
+    for op in spellings(work.editor, ("BitwiseAnd",)):
+        nodes = [op.body.nodes.get(past_identities(op.body, edge).node) for edge in op.inputs]
+        found = {node.op: node for node in nodes if node}
+        if found.keys() != {"Bitcast", "Const"} or found["Bitcast"].get_type("T") is not FLOAT32:
+            continue
+        if op.dtype is INT32 and found["Const"].get_tensor().array().tolist() == _SIGN_BIT:
+            [x] = op.body.data(found["Bitcast"])
+            signed = op.select(op("Equal", x, 0.0), op("RealDiv", 1.0, x), x)
+            op.finish(op.select(op("Less", signed, 0.0), op.constant(_SIGN_BIT), 0))
 
 
 def unshare_functions(work: Work) -> None:

@@ -1,0 +1,45 @@
+"""Layer normalisation and GELU, in the spelling that ONNX Runtime and OpenVINO fuse into ops."""
+
+import math
+from collections.abc import Sequence
+
+from graphwright.export.lowering.spelling import Spelling
+from graphwright.graph.editor import Editor
+from graphwright.graph.model import Model
+from graphwright.graph.node import Edge
+from graphwright.graph.walks import topological
+from graphwright.passes.sequence import apply_rewrites
+from graphwright.programs.bare import spell_out_bare_ops
+from graphwright.rewrites.cluster.formulas import Gelu, LayerNorm
+from graphwright.rewrites.cluster.rewrite import Cluster
+
+
+def respelt(model: Model, outputs: Sequence[str], inputs: Sequence[str]) -> Model:
+    """However the source spells them. Those inside a loop or a branch are left as bare ops."""
+    spell_out_bare_ops(model.graphs[0])  # So that any bare op after this is one of these two.
+    main = model.graphs[0].main
+    if any(node.op in ("Erf", "Erfc", "Rsqrt") or node.has("is_training") for node in main):
+        fuse = Cluster(patterns=[Gelu(), LayerNorm()], form="bare")
+        model = apply_rewrites(model, [fuse], outputs, inputs).model
+    editor, main = Editor(model, 0, None), model.graphs[0].main
+    for name in [node.name for node in topological(main) if node.op in ("LayerNorm", "Gelu")]:
+        op = Spelling(editor, main, main[name])
+        x, *weights = op.inputs
+        op.finish(_layer_norm(op, x, *weights) if weights else _gelu(op, x))
+    return model
+
+
+def _layer_norm(op: Spelling, x: Edge, gamma: Edge, beta: Edge) -> Edge:
+    centred = op("Sub", x, op("Mean", x, [-1], keep_dims=True))
+    variance = op("Mean", op("Pow", centred, 2.0), [-1], keep_dims=True)
+    spread = op("Sqrt", op("AddV2", variance, op.node.get_float("epsilon")))
+    return op("AddV2", op("Mul", op("RealDiv", centred, spread), gamma), beta)
+
+
+def _gelu(op: Spelling, x: Edge) -> Edge:
+    if op.node.has("approximate") and op.node.get_bool("approximate"):
+        cubic = op("AddV2", x, op("Mul", op("Pow", x, 3.0), 0.044715))
+        curve = op("Tanh", op("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = op("Erf", op("RealDiv", x, math.sqrt(2)))
+    return op("Mul", op("Mul", x, 0.5), op("AddV2", curve, 1.0))
