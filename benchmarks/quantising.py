@@ -132,7 +132,7 @@ def compare(model: Model, folder: Path) -> None:
 
 def _publish(model: Model, folder: Path, name: str, export: list[Any]) -> tuple[Any, float]:
     recipe = {
-        **model.cut,
+        **(model.cut or {"signatures": ["serving_default"]}),
         "rewrites": ["prune", "freeze_variables", "fold"],
         "format": "graphdef",
         "export": export,
