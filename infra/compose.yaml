@@ -35,6 +35,7 @@ services:
     command: [prefect, server, start, --host, 0.0.0.0]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${GRAPHWRIGHT_PASSWORD}@postgres/prefect
+      # In memory, a restart would forget when a dead run's claim on its deployment expires.
       PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_UI_API_URL: /api
       PREFECT_UI_STATIC_DIRECTORY: /tmp/ui

@@ -58,7 +58,7 @@ recipes:
       # - bcq: {{mode: preserve}}        # keeps BCQ data through a converter
       - const_import                   # one encoding for every constant
     verify:
-      mode: auto                       # `required` also rejects what cannot be checked
+      mode: required                   # `auto` also publishes what cannot be checked
     # format: graphdef                 # a plain .pb; needs freeze_variables
     # signatures: [serving_default]    # with graphdef, or it keeps every signature's graph
 {constants}

@@ -41,6 +41,12 @@ def test_the_file_runs_as_it_stands(site):
     assert re.search(r"# prune: .*\n.*m.ckpt.meta", Path("pipeline.yaml").read_text())
 
 
+def test_the_file_publishes_only_what_is_verified(tmp_path):
+    write_tree(tmp_path, {"models/m.pb": graph_file()})
+    init("models")
+    assert load_pipeline("pipeline.yaml").recipes["inference"].verify.mode == "required"
+
+
 def test_the_lines_that_are_commented_out_are_valid(tmp_path):
     write_tree(tmp_path, {"models/m.pb": graph_file()})
     init("models", "-o", "conf/p.yaml")
