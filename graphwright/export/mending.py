@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graphwright.errors import ModelError, listed
 from graphwright.export.conformance.model import findings_for
-from graphwright.export.lacking import nodes_and_cut
+from graphwright.export.lacking import UNNAMEABLE, nodes_and_cut
 from graphwright.export.lowering.needs import uses_in
 from graphwright.export.lowering.remedies import (
     FAITHFUL,
@@ -118,5 +118,8 @@ class Mending:
         for name in (use.name for use in uses):
             while name and name not in known:
                 name = name.rpartition("/")[0]
+            main = self.as_given.main
+            while name in main and main[name].has(UNNAMEABLE) and main[name].op == "Identity":
+                name = main.data(main[name])[0].node
             names.add(name)
         return names

@@ -31,6 +31,8 @@ class OpenVino(Target):
     lowerings = (lower_bfloat16, narrow_wide_inputs, separate_outputs)
     fuses_one_spelling: ClassVar[bool] = True
     surveyed_as: ClassVar[str] = "openvino"
+    # Where only the first output is used, it gives the values in another order.
+    distrusted = ("Unique", "UniqueWithCounts")
     has_int64: ClassVar[bool] = False
 
     def convert(self, graph: Prepared, path: Path) -> None:

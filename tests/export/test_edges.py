@@ -55,6 +55,7 @@ def test_integers_divide_count_and_pad_as_in_tensorflow(tmp_path):
             "present": tf.reduce_sum(tf.one_hot(words, 6), 1),
             "counts": tf.scatter_nd(bins, tf.reshape(ones, [-1]), [16]),
             "by_word": tf.math.unsorted_segment_sum(ones, tf.minimum(words, 5), 6),
+            "distinct": tf.unique(tf.reshape(words, [-1])).y,
             "commonest": tf.argmax(tf.reduce_sum(tf.one_hot(words, 6), 1), 1),
             "mean": tf.where(count > 0, tf.reduce_sum(mask * 3, 1) / count, 0.0),
         }

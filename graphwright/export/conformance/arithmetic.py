@@ -165,7 +165,8 @@ def _casting(v: Values) -> Cases:
             limits = np.iinfo(to.numpy)
             values = np.append(values, v.of([254.9, 3e9, -1.7e12]))
             most = min(limits.max, v.need.limit)
-            values = values[(values >= max(limits.min, -most)) & (values < most)]
+            exact = values.astype(np.float64)
+            values = values[(exact >= max(limits.min, -most)) & (exact < most)]
         elif name == "float16":
             values = v.edges(1e4)
         if to is not v.dtype:
@@ -262,7 +263,9 @@ def _searching(v: Values) -> Cases:
 
 @cases_for("Unique UniqueWithCounts", NUMBERS)
 def _unique(v: Values) -> Cases:
-    yield v.case(v.pick(v.edges()[-8:], 20))
+    yield from (v.case(v.pick(v.edges()[-8:], size)) for size in (1, 4, 7, 20))
+    yield v.case(np.sort(v.edges())[::-1].copy())
+    yield v.case(v.of([9, 8, 7, 2]))
 
 
 @cases_for("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
