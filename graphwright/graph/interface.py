@@ -59,6 +59,7 @@ class Intent:
     """What the rewrites meant to change about a graph's behaviour, for verification.
 
     frozen: the value to feed each of the source's placeholders that was frozen.
+    absent: the inputs that were to be frozen, and that the source does not have.
     zeroed: tensors of the source that now lie inside an op and start at zero.
     dropped: outputs of the source that the output no longer has.
     renames: what the source's tensors and keys are called in the output.
@@ -78,6 +79,7 @@ class Intent:
     dropped_signatures: set[str] = field(default_factory=set)
     dropped_endpoints: set[str] = field(default_factory=set)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    absent: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ def step(
     editor = context.editor = Editor(old.model, old.index, old.journal, name, version)
     try:
         yield
-        if not (editor.edited or objects):
+        if not (editor.edited or objects or (context.intent.absent and context.source.files)):
             return
         keep_up(context)
         fault = next(new_faults(context, objects=objects), None)

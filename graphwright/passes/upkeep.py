@@ -133,12 +133,15 @@ def _stand_ins(context: Context, name: str) -> list[str]:
 
 def _interface_change(context: Context) -> InterfaceChange:
     before = context.source.graphs[context.source_index]
+    # So that Triton's versions agree on their config, even if only some of them have the input.
+    absent = context.intent.absent if triton.configs(context.source) else ()
+    gone: Fates = {("input", name): Fate(None) for name in sorted(absent)}
     if not (signatures := entry_points(before)):
-        return InterfaceChange({DEFAULT_SIGNATURE: dict(_node_fates(context, before))})
+        return InterfaceChange({DEFAULT_SIGNATURE: gone | dict(_node_fates(context, before))})
     now = entry_points(context.graph)
     return InterfaceChange(
         {
-            key: _key_fates(context, signature, now[key]) if key in now else None
+            key: gone | _key_fates(context, signature, now[key]) if key in now else None
             for key, signature in signatures.items()
         }
     )

@@ -164,6 +164,7 @@ class Freeze(Rewrite):
             if error.is_absent and context.elsewhere(name):
                 return []
             if self.missing == "skip":
+                context.intent.absent |= {name} if error.is_absent else set()
                 context.editor.decline(context.graph.main, name, f"There is {error}.")
                 return []
             names = placeholder_names(context.graph)
