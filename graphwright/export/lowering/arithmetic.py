@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphwright.export.lowering.spelling import Formulas, Spelling
 from graphwright.graph.node import Edge
 
@@ -15,7 +13,6 @@ _NEAR_ZERO = 0.06
 # A Chebyshev fit of log(erfc(x) / t) + x * x in t = 1 / (1 + x / 2), which is good to 1.2e-7.
 _ERFC_TERMS = (-1.26551223, 1.00002368, 0.37409196, 0.09678418, -0.18628806)
 _ERFC_FURTHER_TERMS = (0.27886807, -1.13520398, 1.48851587, -0.82215223, 0.17087277)
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _polynomial(op: Spelling, x: Edge, terms: Sequence[float]) -> Edge:
@@ -51,39 +48,16 @@ def through_log1p(op: Spelling, x: Edge) -> Edge:
     return op("AddV2", op("Relu", x), op("Log1p", op("Exp", op("Neg", op("Abs", x)))))
 
 
-@formula("Tanh", "float")
-def through_expm1(op: Spelling, x: Edge) -> Edge:
-    less_one = op("Expm1", op("Mul", op("Abs", x), -2.0))
-    return _with_sign(op, x, op("RealDiv", less_one, op("Sub", -2.0, less_one)))
-
-
-@formula("Elu Selu", "float")
-def exponential_below_zero(op: Spelling, x: Edge) -> Edge:
-    below = op("Sub", op("Exp", op("Minimum", x, 0.0)), 1.0)
-    if op.node.op == "Elu":
-        return op("AddV2", op("Relu", x), below)
-    return op("Mul", op("AddV2", op("Relu", x), op("Mul", below, _SELU_ALPHA)), _SELU_SCALE)
-
-
-@formula("Sigmoid Softmax Sinh Cosh", "float")
+@formula("Sigmoid Sinh Cosh", "float")
 def through_exp(op: Spelling, x: Edge) -> Edge:
     if op.node.op == "Sigmoid":
         small = op("Exp", op("Neg", op("Abs", x)))
         return op("RealDiv", op.select(op("Less", x, 0.0), small, 1.0), op("AddV2", small, 1.0))
-    if op.node.op == "Softmax":
-        powers = op("Exp", op("Sub", x, op("Max", x, -1, keep_dims=True)))
-        return op("RealDiv", powers, op("Sum", powers, -1, keep_dims=True))
     # Halving before the exponential puts off overflow for as long as TensorFlow does.
     up, down = (op("Exp", op("Sub", each, math.log(2))) for each in (x, op("Neg", x)))
     if op.node.op == "Cosh":
         return op("AddV2", up, down)
     return _with_series(op, x, op("Sub", up, down), (1, 0, 1 / 6, 0, 1 / 120))
-
-
-@formula("LogSoftmax", "float")
-def shifted_logits(op: Spelling, x: Edge) -> Edge:
-    shifted = op("Sub", x, op("Max", x, -1, keep_dims=True))
-    return op("Sub", shifted, op("Log", op("Sum", op("Exp", shifted), -1, keep_dims=True)))
 
 
 @formula("Erfc", "float")
@@ -122,34 +96,6 @@ def through_atan2(op: Spelling, x: Edge) -> Edge:
         return op("Atan2", x, op("OnesLike", x))
     side = op("Sqrt", op("Mul", op("Sub", 1.0, x), op("AddV2", x, 1.0)))
     return op("Atan2", *((x, side) if op.node.op == "Asin" else (side, x)))
-
-
-@formula("Atan2", "float")
-def through_atan(op: Spelling, y: Edge, x: Edge) -> Edge:
-    rise, run = op("Abs", y), op("Abs", x)
-    acute = op.select(op("Equal", y, 0.0), 0.0, op("Atan", op("RealDiv", rise, run)))
-    return _with_sign(op, y, op.select(op("Less", x, 0.0), op("Sub", math.pi, acute), acute))
-
-
-@formula("Round Rint", "float")
-def half_to_even(op: Spelling, x: Edge) -> Edge:
-    below = op("Floor", x)
-    rest, half = op("Sub", x, below), op("Mul", below, 0.5)
-    is_odd = op("Greater", half, op("Floor", half))
-    is_up = op(
-        "LogicalOr", op("Greater", rest, 0.5), op("LogicalAnd", op("Equal", rest, 0.5), is_odd)
-    )
-    return op("AddV2", below, op.cast(is_up, op.dtype))
-
-
-@formula("IsNan IsInf IsFinite", "float")
-def compared_with_the_largest(op: Spelling, x: Edge) -> Edge:
-    most = float(np.finfo(op.dtype.numpy).max)
-    if op.node.op == "IsInf":
-        return op("LogicalOr", op("Greater", x, most), op("Less", x, -most))
-    if op.node.op == "IsFinite":
-        return op("LogicalAnd", op("LessEqual", x, most), op("GreaterEqual", x, -most))
-    return op("LogicalNot", op("LogicalOr", op("Greater", x, -1.0), op("Less", x, 1.0)))
 
 
 @formula("Rsqrt", "float")

@@ -326,15 +326,3 @@ def compared_in_pairs(op: Spelling, x: Edge) -> list[Edge]:
     if op.node.op == "UniqueWithCounts":
         found.append(op("GatherV2", op("Sum", op.cast(same, INT32), 1), kept, 0))
     return [op("GatherV2", x, kept, 0), *(op.cast(e, op.node.get_type("out_idx")) for e in found)]
-
-
-@formula("Where", "int float")
-def where_not_zero(op: Spelling, x: Edge) -> Edge:
-    return op("Where", op("NotEqual", x, 0))
-
-
-@formula("Range", "int")
-def from_its_start(op: Spelling, start: Edge, limit: Edge, step: Edge) -> Edge:
-    """Small numbers are counted rightly even in floats."""
-    length, step = (op.cast(each, INT32) for each in (op("Sub", limit, start), step))
-    return op("AddV2", op.cast(op("Range", 0, length, step), op.dtype), start)

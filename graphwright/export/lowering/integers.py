@@ -161,24 +161,12 @@ def digit_by_digit(op: Spelling, x: Edge, axes: Edge) -> Edge:
     return op("Reshape", best, op("Shape", op.again(op.cast(x, FLOAT32), axes)[0]))
 
 
-@formula("Select SelectV2", "bool")
-def as_logic(op: Spelling, condition: Edge, x: Edge, y: Edge) -> Edge:
-    condition = spread(op, condition, x)
-    otherwise = op("LogicalAnd", op("LogicalNot", condition), y)
-    return op("LogicalOr", op("LogicalAnd", condition, x), otherwise)
-
-
-def spread(op: Spelling, condition: Edge, x: Edge) -> Edge:
-    """Select's condition picks whole rows, where SelectV2's would be broadcast along them."""
-    more = len(op.dims(x)) - len(op.dims(condition)) if op.node.op == "Select" else 0
-    for _ in range(more):
-        condition = op("ExpandDims", condition, -1)
-    return condition
-
-
 @formula("Select")
 def broadcasting_select(op: Spelling, condition: Edge, x: Edge, y: Edge) -> Edge:
-    return op.select(spread(op, condition, x), x, y)
+    """Select's condition picks whole rows, where SelectV2's would be broadcast along them."""
+    for _ in range(len(op.dims(x)) - len(op.dims(condition))):
+        condition = op("ExpandDims", condition, -1)
+    return op.select(condition, x, y)
 
 
 @formula("Cast")
