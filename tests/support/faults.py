@@ -22,6 +22,7 @@ class Faults:
 
     def __init__(self, monkeypatch):
         self._kind, self._lock, self.has_struck = None, threading.Lock(), False
+        self.before_each, self._is_watched = lambda: None, False
         for owner, name in [(local.LocalStore, "_rename"), (S3Store, "_put"), (S3Store, "copy")]:
             monkeypatch.setattr(owner, name, self._counted(getattr(owner, name)))
         for name in ("exchange", "graft", "_emptied"):
@@ -36,13 +37,14 @@ class Faults:
         """Let `after` changes that mention `only` through. Then comes a "kill", one "refusal",
         or "refusals" of all such changes."""
         self._kind, self._left, self._only, self.has_struck = kind, after, only, False
+        self._is_watched = True
         try:
             yield
         except (_Killed, GraphwrightError):
             if not self.has_struck:
                 raise
         finally:
-            self._kind = None
+            self._kind, self._is_watched = None, False
 
     @property
     def _is_dead(self):
@@ -60,6 +62,8 @@ class Faults:
         return counted
 
     def _strike(self, subject):
+        if self._is_watched:
+            self.before_each()
         if self._kind is None or not (self._is_dead or self._only in subject):
             return
         self._left -= 1

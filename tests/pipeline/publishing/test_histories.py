@@ -90,7 +90,9 @@ class History:
         self.random, self.story = random.Random(seed), [f"seed {seed}"]
         self.source, self.foreign, self.displaceable = {}, {}, set()
         self.versions = {model: [] for model in MODELS}
-        self.runs, self.is_forced = [], False
+        self.runs, self.wrongs, self.is_forced = [], [], False
+        if not site.root.startswith("s3://"):  # Any change could be the last before a kill.
+            faults.before_each = self.watch
         site.keep = self.random.choice([2, 2, 2, 0])
         site.settings = {"carry": "labels.txt", "overrides": self.random.choice(OVERRIDES)}
         self.change({"t/config.pbtxt": TRITON_CONFIG, "labels.txt": b"0", "m/labels.txt": b"0"})
@@ -250,9 +252,21 @@ class History:
                 log = self.site.log.store
                 assert content in [log.read(each.key) for each in log.list("displaced/")], key
         self.is_forced = False
+        assert not self.wrongs
+        self.check_what_loads()
+
+    def watch(self):
+        """An assertion from here would only fail the model that is being published."""
+        try:
+            self.check_what_loads()
+        except AssertionError as error:
+            self.wrongs.append(error)
+
+    def check_what_loads(self):
+        there = self.site.outputs()
         if not self.site.root.startswith("s3://"):
             tops = {each.name for each in Path(self.site.ready.uri()).glob("*/")}
-            assert tops <= {"m", "t"}
+            assert tops <= {"m", "t"}, tops
         for model in MODELS:
             files = {key: each for key, each in there.items() if belongs(key, model)}
             for key in (key for key in files if key.endswith(OPENED) and key.startswith(model)):
@@ -303,6 +317,7 @@ class History:
 def test_nothing_is_destroyed_or_mixed(request, tmp_path, monkeypatch, memory, kind, seed):
     monkeypatch.setattr("graphwright.storage.swap.SILENCE_SECONDS", 0)
     monkeypatch.setattr(plug_ins, "entry_points", cache(plug_ins.entry_points))
+    monkeypatch.setattr("graphwright.storage.store._REQUESTS_AT_ONCE", 1)
     build_each_once(monkeypatch)
     root = request.getfixturevalue("bucket").uri() if kind == "s3" else str(tmp_path / "site")
     history = History(Fleet(root, tmp_path), f"{seed}", Faults(monkeypatch), memory)
