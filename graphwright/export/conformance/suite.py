@@ -88,6 +88,7 @@ def survey(target: Target, asked: Iterable[Question], known: Findings) -> dict[F
     for question in asked:
         by_form[question.form].append(question)
     chosen: dict[Form, str] = {}
+    known = {form: word for form, word in known.items() if form not in by_form}
 
     def tried(remedies: Findings) -> dict[Form, Finding]:
         questions = [q._replace(remedy=remedies[form]) for form in remedies for q in by_form[form]]
@@ -98,7 +99,9 @@ def survey(target: Target, asked: Iterable[Question], known: Findings) -> dict[F
     for _ in range(_MOST_PASSES):
         best, before = dict(plain), dict(chosen)
         mendable = (form for form in by_form if form.bits < 64 or target.has_int64)
-        untried = {form: list(formulas_for(form)) for form in mendable}
+        # The last choice comes first. Otherwise two ops might each change to lean on the other.
+        last = {form: remedy_in(word) for form, word in chosen.items()}
+        untried = {f: sorted(formulas_for(f), key=lambda n: n != last.get(f)) for f in mendable}
         while untried := {f: names for f, names in untried.items() if names and best[f].flaws}:
             remedies = {form: names.pop(0) for form, names in untried.items()}
             # Most formulas that do not help show that on the case that they are wanted for.
