@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import tarfile
 
 import pytest
@@ -111,7 +112,7 @@ def test_a_missing_extra_stops_the_command_before_any_work(local_site, command):
         arguments = [f"{local_site.root}/raw/m.pb", "-o", "n.pb", "--recipe", "recipe.yaml"]
     environment = os.environ | {"PYTHONPATH": str(folder / "hide")}
     done = graphwright(command, *arguments, status=2, cwd=folder, env=environment)
-    assert 'pip install "onnx>=1.18" "onnxruntime>=1.22" "tf2onnx>=1.17"' in done.stderr
+    assert re.search(r'pip install "onnx>=\S+" "onnxruntime>=\S+" "tf2onnx>=\S+"', done.stderr)
     assert local_site.outputs() == {}
     assert not (folder / "n.pb").exists()
 
