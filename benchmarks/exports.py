@@ -28,7 +28,7 @@ WAYS = ("stock", "grappler", "graphwright")
 _DECODERS = {"DecodeWav", "DecodeJpeg", "DecodeBase64"}
 # What a target has no op or no type for, in any spelling that keeps the model's interface.
 _BEYOND = {
-    "litert": {*_DECODERS, "CropAndResize", "bfloat16"},
+    "litert": {*_DECODERS, "bfloat16"},
     "onnx": _DECODERS,
     "openvino": _DECODERS,
 }
