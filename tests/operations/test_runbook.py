@@ -24,7 +24,7 @@ def test_a_bad_night(prefect_server, tmp_path, monkeypatch):
     set_scale(1)
     fleet.run()
     set_scale(0)
-    moves, values, _ = fleet.invoke("--dry-run").stdout.splitlines()
+    moves, values, _ = fleet.invoke("--dry-run").stdout.splitlines()[-3:]
     assert moves.startswith("3 models (a/3.pb, ...): outputs move, by up to ")
     assert values.partition("): ")[2] in blocks("docs/operations.md", "text")[0]
     fleet.run()
