@@ -255,6 +255,7 @@ def test_a_keras_transformer_layer_is_fused_and_its_argmax_converts(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
     onnxruntime.InferenceSession(str(file_of(result, 1)), options)
     optimised = onnx.load(tmp_path / "optimised.onnx").graph.node
+    assert "Shape" not in {node.op_type for node in optimised}
     assert {"Gelu", "LayerNormalization"} <= {node.op_type for node in optimised}
     layers = openvino.Core().read_model(file_of(result, 2)).get_ops()
     assert {"Gelu", "MVN"} <= {each.get_type_name() for each in layers}

@@ -1,9 +1,11 @@
-"""Layer normalisation and GELU, in the spelling that ONNX Runtime and OpenVINO fuse into ops."""
+"""A transformer's layers, in the spellings that ONNX Runtime and OpenVINO fuse into ops."""
 
 import math
 from collections.abc import Sequence
 
+from graphwright.analysis.facts import Facts
 from graphwright.export.lowering.spelling import Spelling
+from graphwright.graph.calls import past_identities
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Model
 from graphwright.graph.node import Edge
@@ -26,7 +28,41 @@ def respelt(model: Model, outputs: Sequence[str], inputs: Sequence[str]) -> Mode
         op = Spelling(editor, main, main[name])
         x, *weights = op.inputs
         op.finish(_layer_norm(op, x, *weights) if weights else _gelu(op, x))
+    _keep_ranks(editor)
     return model
+
+
+def _keep_ranks(editor: Editor) -> None:
+    """Keras flattens a sequence for each dense layer and restores it, which takes seven nodes."""
+    main = editor.graph.main
+    facts = Facts(editor.graph, main)
+
+    def operands(edge: Edge, op: str) -> list[Edge]:
+        node = main[past_identities(main, edge).node]
+        return [past_identities(main, each) for each in main.data(node)] if node.op == op else []
+
+    def listed(edge: Edge) -> object:
+        return None if (value := facts.value(edge)) is None else value.tolist()
+
+    layers = []
+    for last in (node for node in main if node.op == "Reshape"):
+        product, shape = (past_identities(main, edge) for edge in main.data(last))
+        factors, parts = operands(product, "MatMul"), operands(shape, "ConcatV2")
+        if not factors or len(parts) != 3 or main[factors[1].node].op != "Const":
+            continue
+        flattened, picked = operands(factors[0], "Reshape"), operands(parts[0], "GatherV2")
+        is_turned = any(map(main[product.node].get_bool, ("transpose_a", "transpose_b")))
+        if flattened and picked and not is_turned and operands(picked[0], "Shape") == flattened[:1]:
+            layers.append((last, flattened[0], factors[1], listed(picked[1]), listed(parts[1])))
+    facts.infer_shapes(x for _, x, *_ in layers)
+    ranks = [len(facts.shape(x) or ()) for _, x, *_ in layers]
+    for (last, x, weights, axes, units), rank in zip(layers, ranks, strict=True):
+        if rank > 2 and (axes, units) == (
+            [*range(rank - 1)],
+            [main[weights.node].get_tensor().shape[1]],
+        ):
+            op = Spelling(editor, main, last)
+            op.finish(op("BatchMatMulV2", x, weights))
 
 
 def _layer_norm(op: Spelling, x: Edge, gamma: Edge, beta: Edge) -> Edge:
