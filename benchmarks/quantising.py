@@ -183,6 +183,12 @@ def _stock(model: Model, folder: Path, target: str) -> dict[str, Path]:
         def reader() -> Any:
             return SimpleNamespace(get_next=partial(next, iter(feeds), None))
 
+        for node in [each for each in graph.node if each.op == "Erfc"]:  # tf2onnx lacks it.
+            erf = graph.node.add(name=f"{node.name}/erf", op="Erf", input=node.input)
+            one = graph.node.add(name=f"{node.name}/one", op="Const")
+            erf.attr["T"].type = one.attr["dtype"].type = node.attr["T"].type
+            one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1.0))
+            node.op, node.input[:] = "Sub", [one.name, erf.name]
         names = list(feeds[0]), [f"{name}:0" for name in outputs]
         tf2onnx.convert.from_graph_def(graph, None, *names, opset=17, output_path=path("float32"))
         safe = {"per_channel": True, "reduce_range": True}
