@@ -1,10 +1,6 @@
-"""Whole runs over many small models on MinIO, and the time from an upload to its output.
-
-`GRAPHWRIGHT_BASELINE` may name another release's command, to time its uploads too.
-"""
+"""Whole runs over many small models on MinIO, and the time from an upload to its output."""
 
 import json
-import os
 import shutil
 import statistics
 import subprocess
@@ -37,9 +33,7 @@ def run(scratch: Path) -> None:
     with servers(scratch) as minio:
         bucket = minio.new_bucket().uri()
         _throughput(scratch, bucket)
-        _latency(scratch, f"{bucket}/this", graphwright())
-        if other := os.environ.get("GRAPHWRIGHT_BASELINE"):
-            _latency(scratch, f"{bucket}/baseline", [other])
+        _latency(scratch, f"{bucket}/served")
         _dask(scratch, bucket)
 
 
@@ -70,14 +64,13 @@ def _dask(scratch: Path, bucket: str) -> None:
     )
 
 
-def _latency(scratch: Path, root: str, command: list[str]) -> None:
+def _latency(scratch: Path, root: str) -> None:
     source = f"{root}/uploads"
     path = _pipeline(scratch, source, root, "equivalent", uploads={"poll_seconds": 2})
     log, outputs, times = scratch / "serve.log", open_store(f"{root}/ready"), []
     with log.open("wb") as output:
-        # In the checkout, another release's flow runs would import this release's package.
         serve = subprocess.Popen(
-            [*command, "serve", path], stdout=output, stderr=output, cwd=scratch
+            graphwright("serve", path), stdout=output, stderr=output, cwd=scratch
         )
     try:
         _wait(lambda: "by polling" in log.read_text())
@@ -89,7 +82,7 @@ def _latency(scratch: Path, root: str, command: list[str]) -> None:
         serve.terminate()
         serve.wait()
     print(
-        f"{root.rpartition('/')[2]}, upload to verified output, polling every 2 s: "
+        "Upload to verified output, polling every 2 s: "
         f"median {statistics.median(times):.1f} s, "
         f"longest of {UPLOADS} {max(times):.1f} s"
     )

@@ -19,7 +19,7 @@ from graphwright.data.makers import Shape
 from graphwright.data.spec import InputSpec, cast
 from graphwright.errors import ConfigError, UnverifiedError, counted, listed
 from graphwright.graph.dtypes import Array
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 _LABELS = "labels"
 _BATCH_ROWS = 32

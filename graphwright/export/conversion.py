@@ -22,7 +22,7 @@ from graphwright.programs.bare import spell_out_bare_ops
 from graphwright.programs.safety import unsafe_nodes
 from graphwright.rewrites.cluster.svdf import SVDF
 from graphwright.runners.measure import Limits
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 
 def write_export(

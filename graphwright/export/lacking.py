@@ -8,7 +8,7 @@ from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge, Node
 from graphwright.graph.traits import Trait
 from graphwright.graph.walks import downstream, upstream
-from graphwright.runners.runner import Port
+from graphwright.runners.runner import FilePort
 
 # The attr of a node that preparing made, and that a recipe therefore cannot name.
 UNNAMEABLE = "_graphwright_unnameable"
@@ -18,8 +18,8 @@ _MOST_NAMED = 5
 def nodes_and_cut(
     is_refused: Callable[[Node], bool],
     graph: Graph,
-    inputs: Sequence[Port],
-    outputs: Sequence[Port],
+    inputs: Sequence[FilePort],
+    outputs: Sequence[FilePort],
 ) -> tuple[str, str] | None:
     """None if the graph has no such node, as when the converter made it itself."""
     main = graph.main

@@ -22,7 +22,7 @@ from graphwright.export.target import ConversionError, Prepared, Target
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 
 class LackError(ModelError):

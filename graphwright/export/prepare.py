@@ -29,7 +29,7 @@ from graphwright.passes.sequence import apply_rewrites
 from graphwright.rewrites.fold.rewrite import Fold
 from graphwright.rewrites.freeze_variables import FreezeVariables
 from graphwright.rewrites.prune import Prune
-from graphwright.runners.runner import Port
+from graphwright.runners.runner import FilePort
 
 _REASON = "The graph is prepared for a converter."
 _GUARD_OPS = frozenset(
@@ -40,8 +40,8 @@ _MAX_GROWTH_BYTES = 1 << 30
 
 
 def frozen(
-    side: Side, inputs: Sequence[Port], outputs: Sequence[Port]
-) -> tuple[Model, list[Port], list[Port]]:
+    side: Side, inputs: Sequence[FilePort], outputs: Sequence[FilePort]
+) -> tuple[Model, list[FilePort], list[FilePort]]:
     """One GraphDef with no variables, and its ports. Each output is an Identity of its own.
 
     The value of a variable that the outputs write passes through it, as `states_in` finds.
@@ -79,7 +79,9 @@ def frozen(
     return done.model, starts, ends
 
 
-def shaped(model: Model, inputs: Sequence[Port], outputs: Sequence[Port], folds: bool) -> Model:
+def shaped(
+    model: Model, inputs: Sequence[FilePort], outputs: Sequence[FilePort], folds: bool
+) -> Model:
     """A copy whose inputs have the ports' shapes. It may fold what follows from them."""
     model = model.copy()
     editor, main = Editor(model, 0, None), model.graphs[0].main
@@ -103,7 +105,7 @@ def shaped(model: Model, inputs: Sequence[Port], outputs: Sequence[Port], folds:
 
 
 def _tensors(
-    outputs: Sequence[Port], inputs: Sequence[Port], states: Sequence[State]
+    outputs: Sequence[FilePort], inputs: Sequence[FilePort], states: Sequence[State]
 ) -> tuple[list[str], list[str]]:
     """Those that are fetched, and those that are fed."""
     kept = [tensor for each in states for tensor in (each.leaving, each.initial)]
@@ -111,7 +113,7 @@ def _tensors(
     return [*(port.tensor for port in outputs), *kept], fed
 
 
-def _dtype(body: Body, port: Port) -> object:
+def _dtype(body: Body, port: FilePort) -> object:
     """A bare op does not say what it returns, and returns what it is given."""
     edge = Edge.parse(port.tensor)
     while (dtype := body.dtype(edge)) is None and (data := body.data(body[edge.node])):

@@ -11,8 +11,8 @@ from graphwright.graph.node import Edge
 from graphwright.runners.measure import Limits
 from graphwright.runners.runner import run_error
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.program import Feeds
 from graphwright.runtime.sandbox import TIMEOUT_SECONDS, in_sandbox
+from graphwright.runtime.values import Feeds
 
 Result = TypeVar("Result")
 

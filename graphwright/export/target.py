@@ -16,7 +16,7 @@ from graphwright.export.lowering.spelling import Work
 from graphwright.export.setting import Precision
 from graphwright.export.state import State
 from graphwright.graph.dtypes import Array
-from graphwright.runners.runner import FileRunner, Port
+from graphwright.runners.runner import FilePort, FileRunner
 
 
 class ConversionError(ModelError):
@@ -54,8 +54,8 @@ class Prepared:
 
     path: Path
     signature: str | None
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[FilePort]
+    outputs: list[FilePort]
     bcq: BcqData | None
     cells: list[SvdfCell] = field(default_factory=list)
     # The variables that the file is to keep between calls, with the values that they start at.
@@ -137,7 +137,9 @@ class Target(Precision, ABC):
     def suffixes(self) -> list[str]:
         return [f".{self.label}" * bool(self.label) + each for each in self.extensions]
 
-    def named_apart(self, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Port]:
+    def named_apart(
+        self, inputs: Sequence[FilePort], outputs: Sequence[FilePort]
+    ) -> list[FilePort]:
         """The outputs. Where names are shared, one that has an input's key gets `:0` after it."""
         taken = set() if self.has_signatures else {port.name for port in inputs}
         return [

@@ -22,7 +22,7 @@ from graphwright.programs.draft import Draft
 from graphwright.programs.rewiring import expose, put_channels_last, survive_deadness
 from graphwright.programs.safety import functions_for, refuse_unsafe
 from graphwright.runners.session import SHAPE_ATTRS, Program, Variable
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 # A larger constant is fed, which spares the five or so copies that importing it makes.
 _HELD_BYTES = 1 << 20

@@ -22,7 +22,7 @@ from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
 from graphwright.runners.session import Program
 from graphwright.runtime.checkpoint import read_variables
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 # Runs a program that takes no input, and returns its values by label.
 Evaluate = Callable[[Program], Feeds]

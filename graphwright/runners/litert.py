@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphwright.graph.dtypes import Array
-from graphwright.runners.runner import FileRunner, Port, Steps
-from graphwright.runtime.program import Feeds
+from graphwright.runners.runner import FilePort, FileRunner, Steps
+from graphwright.runtime.values import Feeds
 
 # The interpreter's description of each tensor, by the name that callers use.
 _Details = dict[str, dict[str, Any]]
@@ -17,11 +17,11 @@ class LiteRtRunner(FileRunner):
     title: ClassVar[str] = "LiteRT"
     suffix: ClassVar[str] = ".tflite"
 
-    def ports(self) -> tuple[list[Port], list[Port]]:
+    def ports(self) -> tuple[list[FilePort], list[FilePort]]:
         loaded = _Interpreter(self)
         inputs, outputs = (
             [
-                Port(name, each["name"], True, tuple(each["shape_signature"].tolist()))
+                FilePort(name, each["name"], True, tuple(each["shape_signature"].tolist()))
                 for name, each in side.items()
             ]
             for side in (loaded.inputs, loaded.outputs)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from graphwright.runners.litert import Outputs, quantised, real
-from graphwright.runners.runner import FileRunner, Port, RunError, Steps
-from graphwright.runtime.program import Feeds
+from graphwright.runners.runner import FilePort, FileRunner, RunError, Steps
+from graphwright.runtime.values import Feeds
 
 Result = TypeVar("Result")
 # More than any board has. Pages that the model does not use cost nothing.
@@ -21,16 +21,16 @@ class MicroRunner(FileRunner):
     title: ClassVar[str] = "TFLite Micro"
     suffix: ClassVar[str] = ".tflite"
 
-    def ports(self) -> tuple[list[Port], list[Port]]:
+    def ports(self) -> tuple[list[FilePort], list[FilePort]]:
         """In the order of the positions by which the interpreter knows them."""
         from tflite_micro.tensorflow.lite.micro.python.schema_py_generated import Model
 
         main = Model.GetRootAs(self.path.read_bytes()).Subgraphs(0)
 
-        def port(index: int) -> Port:
+        def port(index: int) -> FilePort:
             tensor = main.Tensors(index)
             name, dims = tensor.Name().decode(), map(tensor.Shape, range(tensor.ShapeLength()))
-            return Port(name, name, True, tuple(dims))
+            return FilePort(name, name, True, tuple(dims))
 
         return (
             [port(main.Inputs(at)) for at in range(main.InputsLength())],

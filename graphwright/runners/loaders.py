@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from graphwright.graph.dtypes import Array
 from graphwright.runners.runner import RunError, run_error
 from graphwright.runners.session import as_array
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 
 class SessionCall(NamedTuple):

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphwright.runners.runner import FileRunner, Port, Steps
-from graphwright.runtime.program import Feeds
+from graphwright.runners.runner import FilePort, FileRunner, Steps
+from graphwright.runtime.values import Feeds
 
 
 class OnnxRunner(FileRunner):
     title: ClassVar[str] = "ONNX"
     suffix: ClassVar[str] = ".onnx"
 
-    def ports(self) -> tuple[list[Port], list[Port]]:
+    def ports(self) -> tuple[list[FilePort], list[FilePort]]:
         session = self._session(is_timed=False)
         return list(map(_port, session.get_inputs())), list(map(_port, session.get_outputs()))
 
@@ -42,12 +42,12 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _port(found: Any) -> Port:
+def _port(found: Any) -> FilePort:
     # It shows an unknown rank as it does a scalar.
     dims = tuple(size if isinstance(size, int) else -1 for size in found.shape)
     dtype = found.type.removeprefix("tensor(").removesuffix(")")
     dtype = {"float": "float32", "double": "float64"}.get(dtype, dtype)
-    return Port(found.name, found.name, True, dims or None, dtype=dtype)
+    return FilePort(found.name, found.name, True, dims or None, dtype=dtype)
 
 
 def _as_text(value: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphwright.runners.runner import FileRunner, Port, Steps
-from graphwright.runtime.program import Feeds
+from graphwright.runners.runner import FilePort, FileRunner, Steps
+from graphwright.runtime.values import Feeds
 
 
 class OpenVinoRunner(FileRunner):
@@ -20,7 +20,7 @@ class OpenVinoRunner(FileRunner):
         weights = self.path.with_suffix(".bin")
         return super().size + (weights.stat().st_size if weights.exists() else 0)
 
-    def ports(self) -> tuple[list[Port], list[Port]]:
+    def ports(self) -> tuple[list[FilePort], list[FilePort]]:
         model = import_openvino().Core().read_model(self.path)
         return list(map(_port, model.inputs)), list(map(_port, model.outputs))
 
@@ -57,10 +57,10 @@ def _names(tensor: Any) -> list[str]:
     return sorted(tensor.names, key=lambda name: (len(name), name)) or [tensor.node.friendly_name]
 
 
-def _port(tensor: Any) -> Port:
+def _port(tensor: Any) -> FilePort:
     shape, names = tensor.partial_shape, _names(tensor)
     dims = None
     if shape.rank.is_static:
         dims = tuple(size.get_length() if size.is_static else -1 for size in shape)
     dtype = "string" if (kind := tensor.element_type).to_string() == "string" else kind.to_dtype()
-    return Port(names[0], names[-1], True, dims, dtype=str(dtype))
+    return FilePort(names[0], names[-1], True, dims, dtype=str(dtype))

@@ -13,7 +13,7 @@ import numpy as np
 from graphwright.errors import GraphwrightError
 from graphwright.graph.attrs import Dims
 from graphwright.graph.dtypes import Array
-from graphwright.runtime.program import Feeds, Results
+from graphwright.runtime.values import Feeds, Results
 
 # Runs the steps of one trial, from a fresh state.
 Run = Callable[[Sequence[Feeds]], Results]
@@ -75,7 +75,7 @@ def as_run_error() -> Iterator[None]:
         raise run_error(error) from None
 
 
-class Port(NamedTuple):
+class FilePort(NamedTuple):
     """An input or output: what consumers call it, and its tensor in the graph.
 
     `is_key` says that the name is a signature's key. Otherwise it is a tensor's, such as `x:0`.
@@ -132,7 +132,7 @@ class FileRunner(Runner):
         return self.path.stat().st_size
 
     @abstractmethod
-    def ports(self) -> tuple[list[Port], list[Port]]:
+    def ports(self) -> tuple[list[FilePort], list[FilePort]]:
         """The file's inputs and outputs. For the sandbox alone."""
 
     @abstractmethod

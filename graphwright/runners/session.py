@@ -11,7 +11,7 @@ import numpy as np
 from graphwright.graph.dtypes import Array
 from graphwright.graph.traits import Trait
 from graphwright.runners.runner import Run, Runner, run_error
-from graphwright.runtime.program import Feeds, Results
+from graphwright.runtime.values import Feeds, Results
 
 SHAPE_ATTRS = ("_output_shapes", "_input_shapes")
 

@@ -23,8 +23,8 @@ from uuid import UUID
 from graphwright.errors import ModelError
 from graphwright.runtime.child import ChildLostError
 from graphwright.runtime.keras_config import ConfigReader
-from graphwright.runtime.program import Feeds
 from graphwright.runtime.sandbox import new_sandbox
+from graphwright.runtime.values import Feeds
 
 _MOST_CAUSE_CHARACTERS = 300
 _WEIGHTS = "model.weights.h5"

@@ -24,7 +24,7 @@ from graphwright.runners.measure import Cost, Limits, Outcomes, cost_of, evaluat
 from graphwright.runners.runner import RunError, Runner
 from graphwright.runners.session import Program
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 from graphwright.verify.compare import DEFAULT_TOLERANCES, Tolerances, is_rounding
 from graphwright.verify.judge import Finding, SampleTrial, Standard, Suspect, describe_gap, weigh
 from graphwright.verify.options import VerifyOptions

@@ -15,7 +15,7 @@ from graphwright.programs.draft import Draft
 from graphwright.runners.measure import evaluate
 from graphwright.runners.runner import RunError, Runner
 from graphwright.runners.session import Imported, Program
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.compare import Tolerances
 from graphwright.verify.identity import same_node

@@ -16,7 +16,7 @@ from graphwright.graph.model import Side
 from graphwright.graph.node import Edge
 from graphwright.graph.ports import DEFAULT_SIGNATURE, entry_points, tensor_names
 from graphwright.graph.traits import Trait
-from graphwright.runners.runner import FileRunner, Port, RunError, as_run_error
+from graphwright.runners.runner import FilePort, FileRunner, RunError, as_run_error
 from graphwright.runtime.child import ChildLostError
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
@@ -26,7 +26,7 @@ from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.verdict import Verdict
 
 # A file's inputs, by the names under which verification feeds them.
-Inputs = dict[str, Port]
+Inputs = dict[str, FilePort]
 
 
 class FileCheck:
@@ -78,7 +78,7 @@ class FileCheck:
         feeds = self._verifier.options.feeds
         return next((feeds[name].range for name in spec.spellings if name in feeds), None)
 
-    def _port(self, label: str, edge: Edge, side: str) -> Port:
+    def _port(self, label: str, edge: Edge, side: str) -> FilePort:
         """A GraphDef has no signature, so the source's keys stand."""
         signature = self.entry.signature or ""
         if own := entry_points(self._output.graph).get(signature):
@@ -88,7 +88,7 @@ class FileCheck:
             keys = {name: self._intent.renames.key(side, name) for name in names}
         # The parts of a sparse tensor are labelled `key.0` and so on.
         key, tensor = label if label in keys else label.rpartition(".")[0], edge.tensor_name
-        return Port(
+        return FilePort(
             keys[key] + label.removeprefix(key) if key in keys else tensor, tensor, key in keys
         )
 
@@ -194,7 +194,7 @@ class FileCheck:
         return verdict_on([finding], budget, [*self.notes(baseline, inputs)]), runner, baseline
 
 
-def file_ports(verifier: Verifier, file: FileRunner) -> tuple[list[Port], list[Port]]:
+def file_ports(verifier: Verifier, file: FileRunner) -> tuple[list[FilePort], list[FilePort]]:
     """Its inputs and outputs, as its runtime reports them."""
     try:
         return verifier.baselines.limits.call(file.size, _ports, file)
@@ -202,20 +202,23 @@ def file_ports(verifier: Verifier, file: FileRunner) -> tuple[list[Port], list[P
         raise ModelError(f"{file.title} cannot load {file.path.name}: {error}") from None
 
 
-def _ports(file: FileRunner) -> tuple[list[Port], list[Port]]:
+def _ports(file: FileRunner) -> tuple[list[FilePort], list[FilePort]]:
     with as_run_error():
         return file.ports()
 
 
 def _matched(
-    own: Mapping[str, Port], aliases: Mapping[str, Sequence[str]], found: list[Port], role: str
-) -> dict[str, Port]:
+    own: Mapping[str, FilePort],
+    aliases: Mapping[str, Sequence[str]],
+    found: list[FilePort],
+    role: str,
+) -> dict[str, FilePort]:
     """The file's port for each of the source's: by name, or else the only one that would fit."""
 
     def bare(name: str) -> str:
         return name.removesuffix(":0").removeprefix(f"{DEFAULT_SIGNATURE}_")
 
-    matches: dict[str, Port] = {}
+    matches: dict[str, FilePort] = {}
     for key, port in own.items():
         names = set(map(bare, (port.name, *aliases[key]) if role == "input" else (port.name, key)))
         if same := next((each for each in found if bare(each.name) in names), None):

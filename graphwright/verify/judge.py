@@ -12,7 +12,7 @@ from graphwright.errors import counted, listed
 from graphwright.graph.dtypes import Array
 from graphwright.runners.measure import Outcome
 from graphwright.runners.runner import RunError
-from graphwright.runtime.program import Feeds, Results
+from graphwright.runtime.values import Feeds, Results
 from graphwright.verify.compare import Gap, Tolerances, says_nothing
 from graphwright.verify.metrics import (
     Figures,

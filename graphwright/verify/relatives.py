@@ -13,7 +13,7 @@ from graphwright.programs.assemble import assemble
 from graphwright.programs.draft import Draft
 from graphwright.programs.start import source_start
 from graphwright.runners.measure import Outcomes
-from graphwright.runtime.program import Feeds, Results
+from graphwright.runtime.values import Feeds, Results
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
 from graphwright.verify.entries import Call, Link, pair_entries

@@ -17,7 +17,7 @@ from graphwright.runners.measure import Cost, Outcomes
 from graphwright.runners.runner import RunError
 from graphwright.runners.session import Program, variable_label
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 from graphwright.verify.baseline import Baseline, Baselines
 from graphwright.verify.divergence import first_divergence
 from graphwright.verify.entries import Call, Link

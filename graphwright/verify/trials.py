@@ -27,7 +27,7 @@ from graphwright.errors import UnverifiedError
 from graphwright.graph.dtypes import Array, is_float
 from graphwright.runners.runner import RunError
 from graphwright.runners.session import Imported, Program
-from graphwright.runtime.program import Feeds, Results
+from graphwright.runtime.values import Feeds, Results
 from graphwright.verify.compare import Tolerances, says_nothing
 
 _MAX_ATTEMPTS = 500

@@ -23,10 +23,10 @@ from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph
 from graphwright.graph.node import Edge
 from graphwright.graph.schema import message_class, op_definition
-from graphwright.runners.runner import Port, run_error
+from graphwright.runners.runner import FilePort, run_error
 from graphwright.runtime.child import ChildLostError
-from graphwright.runtime.program import Feeds
 from graphwright.runtime.sandbox import in_sandbox
+from graphwright.runtime.values import Feeds
 from graphwright.storage.scratch import scratch_folder
 
 _TO_A_FILE = 48
@@ -65,8 +65,8 @@ class _Sheet:
         self.model = scan(Blob.of(start.SerializeToString()), "graphdef", {})
         self.graph = self.model.graphs[0]
         self.feeds: Feeds = {}
-        self.inputs: list[Port] = []
-        self.outputs: list[list[Port]] = []
+        self.inputs: list[FilePort] = []
+        self.outputs: list[list[FilePort]] = []
         self.names = [
             self._add(f"case_{at}", *each)
             for at, each in enumerate(zip(cases, opened, strict=True))
@@ -91,7 +91,7 @@ class _Sheet:
         name = op(case.op, *operands, **{**defaults, **case.attrs}).node
         count = _OUTPUTS_USED.get(case.op, len(main.outputs(main[name]) or ()))
         ends = [op("Identity", Edge(name, port)).node for port in range(count)]
-        self.outputs.append([Port(each, f"{each}:0", True) for each in ends])
+        self.outputs.append([FilePort(each, f"{each}:0", True) for each in ends])
         return name
 
     def _fed(self, op: Builder, value: Array, is_open: bool) -> Edge:
@@ -100,7 +100,7 @@ class _Sheet:
             dims = (-1,) * value.ndim if value.ndim < 2 else (*[-1] * (value.ndim - 1), dims[-1])
         edge = op("Placeholder", dtype=dtype_for(value), shape=Shape(dims))
         usual = tuple(max(size, 1) for size in value.shape) if is_open else value.shape
-        self.inputs.append(Port(edge.node, f"{edge.node}:0", True, dims, usual))
+        self.inputs.append(FilePort(edge.node, f"{edge.node}:0", True, dims, usual))
         self.feeds[edge.node] = value
         return edge
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphwright.export.target import ConversionError, SvdfCell
 from graphwright.graph.dtypes import Array
-from graphwright.runners.runner import Port
+from graphwright.runners.runner import FilePort
 
 _ACTIVATIONS = {"None": "NONE", "Relu": "RELU", "Relu6": "RELU6", "Tanh": "TANH"}
 ABSENT = -1
@@ -124,7 +124,9 @@ class Flatbuffer:
         }
         main.operators = [main.operators[at] for at in TopologicalSorter(needs).static_order()]
 
-    def name(self, key: str, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> None:
+    def name(
+        self, key: str, inputs: Mapping[str, FilePort], outputs: Mapping[str, FilePort]
+    ) -> None:
         """Give the inputs and outputs their public names, as tensors and in a signature."""
         main, signature = self.main, self.schema.SignatureDefT()
         signature.signatureKey = key
@@ -144,7 +146,7 @@ class Flatbuffer:
         )
         self.main.outputs = [*before, *self.main.outputs, *after]
 
-    def _mapped(self, ports: Mapping[str, Port], indexes: list[int]) -> list[Any]:
+    def _mapped(self, ports: Mapping[str, FilePort], indexes: list[int]) -> list[Any]:
         entries = []
         for name, index in zip(ports, indexes, strict=True):
             entries.append(entry := self.schema.TensorMapT())

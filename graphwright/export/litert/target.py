@@ -13,7 +13,7 @@ from graphwright.export.lowering.tensor_lists import fix_list_shapes
 from graphwright.export.setting import Setting
 from graphwright.export.target import ConversionError, Prepared, Target, imported
 from graphwright.runners.litert import LiteRtRunner
-from graphwright.runners.runner import Port
+from graphwright.runners.runner import FilePort
 
 # The runtime has these two, though the format does not count them as builtins.
 _CUSTOM_OPS = frozenset({"AudioSpectrogram", "Mfcc"})
@@ -59,7 +59,7 @@ class LiteRt(Target):
             _check_bcq(graph, path)
 
 
-def _public(port: Port) -> str:
+def _public(port: FilePort) -> str:
     """LiteRT writes a tensor's name without `:0`."""
     return port.name if port.is_key else port.name.removesuffix(":0")
 
@@ -70,7 +70,7 @@ def _converted(graph: Prepared, barriers: list[Seam]) -> Flatbuffer:
     seams = [*(Seam(cell.x, cell.y) for cell in graph.cells), *barriers]
     whole, fed, fetched = opened(imported(graph.path), seams)
 
-    def tensors(ports: list[Port], more: list[str]) -> list[Any]:
+    def tensors(ports: list[FilePort], more: list[str]) -> list[Any]:
         return list(map(whole.get_tensor_by_name, [*(each.tensor for each in ports), *more]))
 
     fed = [*(each.entering for each in graph.states), *fed]

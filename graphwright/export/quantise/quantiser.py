@@ -13,7 +13,7 @@ from graphwright.export.setting import Setting
 from graphwright.graph.dtypes import FLOAT32, Array
 from graphwright.graph.editor import Editor
 from graphwright.graph.model import Graph, Model
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 
 _FAKE_OPS = [f"FakeQuantWithMinMax{each}" for each in ("Args", "Vars", "VarsPerChannel")]
 

@@ -21,7 +21,7 @@ from graphwright.export.target import ConversionError, Target
 from graphwright.graph.dtypes import Array, is_float
 from graphwright.pipeline.building.scores import below_least_accuracy
 from graphwright.runners.runner import FileRunner, RunError
-from graphwright.runtime.program import Feeds
+from graphwright.runtime.values import Feeds
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.files import FileCheck
 from graphwright.verify.judge import Finding, verdict_on

@@ -27,7 +27,7 @@ from graphwright.pipeline.building.candidates import Files
 from graphwright.pipeline.building.search import Tried, search
 from graphwright.rewrites.cluster.svdf import SVDF
 from graphwright.runners.measure import Cost
-from graphwright.runners.runner import FileRunner, Port
+from graphwright.runners.runner import FilePort, FileRunner
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.baseline import Baseline
 from graphwright.verify.check import Verifier
@@ -56,7 +56,7 @@ class _Converted(NamedTuple):
 
     graph: Model
     inputs: Inputs
-    outputs: list[Port]
+    outputs: list[FilePort]
     baseline: Baseline
     finding: Finding
 
@@ -224,7 +224,7 @@ class _Export:
         self,
         graph: Model,
         inputs: Inputs,
-        outputs: list[Port],
+        outputs: list[FilePort],
         baseline: Baseline,
         path: Path,
     ) -> None:
@@ -235,7 +235,7 @@ class _Export:
             write_export(self.target, graph.copy(), plan, example, path, self.limits)
         stamp(path, self.target.label)
 
-    def _bcq(self, outputs: list[Port]) -> BcqData | None:
+    def _bcq(self, outputs: list[FilePort]) -> BcqData | None:
         return bcq_data(self.output, len(outputs)) if self.target.carries_bcq else None
 
     def _culprit(self, file: _Converted) -> str:
@@ -246,7 +246,7 @@ class _Export:
         feeds = {port.tensor: steps[-1][name] for name, port in file.inputs.items()}
 
         def converted(folder: Path, edges: list[Edge]) -> FileRunner:
-            taps = [Port(f"tap_{at}", f"{each.node}:0", True) for at, each in enumerate(edges)]
+            taps = [FilePort(f"tap_{at}", f"{each.node}:0", True) for at, each in enumerate(edges)]
             model, _, ends = frozen(side, ports, taps)
             path = folder / self.path.name
             self._write(shaped(model, ports, ends, False), file.inputs, ends, file.baseline, path)
