@@ -1,5 +1,6 @@
 import os
 import signal
+import sysconfig
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="graphwright-test",
@@ -8,6 +9,8 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
     MLFLOW_DISABLE_TELEMETRY="true",
+    # As if the environment were activated, for servers that look for its programs.
+    PATH=os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
