@@ -1,5 +1,6 @@
 """Rewrites one model to a place that the user names, with no repository around it."""
 
+import threading
 import uuid
 from dataclasses import replace
 from functools import partial
@@ -49,9 +50,17 @@ def rewrite_model(
         job = plan()
     sweep_scratch()
     open_store(job.destination).sweep()
+    if audit:  # Arrow takes half a second to start, and the model may wait for TensorFlow.
+        threading.Thread(target=_start_arrow).start()
     result = process(job, Run(str(uuid.uuid4()), actor=actor_for([job.audit])))
     assert isinstance(result, Result)
     return result
+
+
+def _start_arrow() -> None:
+    from graphwright.audit.parquet import results_table
+
+    results_table([])
 
 
 def _plan(source: str, destination: str, recipe: Recipe, audit: str | None) -> Job:

@@ -34,9 +34,13 @@ def _import_tensorflow() -> None:
     if "tensorflow" not in sys.modules:
         # Its modules live as long as the process, so the collector need never walk them.
         gc.disable()
+        # It imports Keras if it can, which is a sixth of its start, and no graph needs Keras.
+        sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
         try:
             import tensorflow  # noqa: F401
         finally:
+            if sys.modules["keras"] is None:
+                del sys.modules["keras"]
             gc.freeze()
             gc.enable()
 
