@@ -8,7 +8,7 @@ from benchmarks.keras_fleet import RECIPES
 from benchmarks.keras_models import export
 from benchmarks.measure import graphwright, in_turn, python
 
-ROUNDS = 7
+ROUNDS = 5
 
 _CONVERT = """
 import os, sys, tensorflow as tf

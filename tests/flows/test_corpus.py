@@ -27,6 +27,9 @@ def test_every_real_graphdef_is_published_from_s3_once(s3_fleet, bucket, monkeyp
         repositories=["corpus", "cases"],
         workers={"count": 2},
     )
+    body = json.loads(s3_fleet.path.read_text())
+    body["recipes"]["main"]["verify"] = "auto"  # One model computes nothing in inference mode.
+    s3_fleet.path.write_text(json.dumps(body))
 
     assert s3_fleet.run()["published"] == len(files)
     assert set(s3_fleet.outputs()) >= set(files)

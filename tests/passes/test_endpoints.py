@@ -350,3 +350,14 @@ def test_outputs_can_name_a_tensor_inside_a_function(parser):
     assert verdict_on(done).kind == "equivalent"
     with pytest.raises(ModelError, match="did you mean 'logits'"):
         rewritten(parser, Prune(), FreezeVariables(), outputs=["logit"])
+
+
+def test_a_compiled_keras_2_model_still_loads_where_keras_2_is_imported(tmp_path):
+    import tf_keras
+
+    model = tf_keras.Sequential([tf_keras.layers.Dense(2, input_shape=(3,), name="y")])
+    model.compile("adam", "mse")
+    model.save(tmp_path / "m")
+    x, done = tf.ones([1, 3]), rewritten(tmp_path / "m", FreezeVariables())
+    loaded = tf.saved_model.load(str(done.folder)).signatures["serving_default"]
+    np.testing.assert_allclose(loaded(x)["y"], model(x), rtol=1e-6)

@@ -64,6 +64,10 @@ def remove_objects(
         if len(node.children) < count and node.user_object.identifier in _SEQUENCES:
             for index, child in enumerate(node.children):  # A gap would load as None.
                 child.local_name = str(index)
+        is_optimiser = node.user_object.identifier.lower().endswith("optimizer")
+        if is_optimiser and len(node.children) < count and not node.slot_variables:
+            # Keras 2 would make its step counter again, and then miss it in the checkpoint.
+            node.user_object.identifier = "_generic_user_object"
         if tidy and node.user_object.metadata:
             node.user_object.ClearField("metadata")
     return _renumber(message)
