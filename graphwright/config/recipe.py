@@ -181,6 +181,10 @@ class Recipe(Settings):
             )
         return self
 
+    def without_lossy_rewrites(self) -> Self:
+        exact = tuple(each for each in self.rewrites if not each.is_lossy)
+        return self.model_copy(update={"rewrites": exact})
+
     def with_freeze(self, freeze: Freeze) -> Self:
         """Merge into the first `freeze`, or put one in front. The argument wins."""
         rewrites = list(self.rewrites)

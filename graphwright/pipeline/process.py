@@ -17,7 +17,7 @@ from graphwright.formats.files import is_shared
 from graphwright.formats.listing import folder_of, name_of
 from graphwright.graph.change import Change
 from graphwright.pipeline.building.build import Built, build
-from graphwright.pipeline.building.exports import placed
+from graphwright.pipeline.building.exports import withheld
 from graphwright.pipeline.building.live import Live
 from graphwright.pipeline.disproof import disproof_columns
 from graphwright.pipeline.fetch import fetch, fetch_carried, require_links_within, with_source_modes
@@ -145,7 +145,7 @@ def _conclude(
         row |= disproof_columns(job, made, previous)
         job.require_unchanged_source()
         row |= {"status": "rejected", "error": about_model(job, rejection)}
-        result = _sealed(Result(**row, exports=placed(made.exports, None)), made.changes)
+        result = _sealed(Result(**row, exports=withheld(made.exports)), made.changes)
         if job.audit is not None and not run.dry_run:
             AuditLog(job.audit).write_changes(result, made.changes)
         return record_unpublished(job, run, result, Failure.LASTING)

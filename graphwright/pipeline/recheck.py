@@ -38,7 +38,7 @@ from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.check import Verifier
 from graphwright.verify.files import FileCheck
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.verdict import VERIFIED, Verdict
+from graphwright.verify.verdict import Verdict
 
 _RUNNERS = {each.suffix: each for each in (LiteRtRunner, OnnxRunner, OpenVinoRunner)}
 # Model Optimizer's name for a frozen placeholder.
@@ -66,7 +66,7 @@ def recheck(source: str, output: str, recipe: Recipe | None, *, force: bool = Fa
         else:
             after, size = _read(output, scratch / OUTPUT)
             verdict = _model_verdict(verifier, after, recipe, force=force, advise=True)
-            costs = verifier.runs.costs() if verifier.runs and verdict.kind in VERIFIED else {}
+            costs = verifier.costs(verdict)
     if not verdict.rejection:
         verdict = replace(verdict, rejection=below_least_accuracy(verdict, options))
     sizes = {SOURCE: source_size, OUTPUT: size}.items()
@@ -107,8 +107,7 @@ def _model_verdict(
 def _file_verdict(
     verifier: Verifier, file: FileRunner, recipe: Recipe
 ) -> tuple[Verdict, Cost | None]:
-    steps = tuple(each for each in recipe.rewrites if not each.is_lossy)
-    meant = rewrite(verifier.source, recipe.model_copy(update={"rewrites": steps}))
+    meant = rewrite(verifier.source, recipe.without_lossy_rewrites())
     (index,) = graphs_kept(replace(meant.model, files={}), "graphdef")
     try:
         check = FileCheck(

@@ -34,7 +34,7 @@ from graphwright.verify.trials import NoInputRunsError, Record, Trial, record, t
 # An agreement is a share, so it takes more inputs than a test for equality does.
 _EXTRA_LOSSY_TRIALS = 28
 _GIVEN_OPS = Trait.PLACEHOLDER | Trait.VARIABLE | {"Const"}
-_MOVING_OPS = Trait.RESHAPE | {"Transpose", "StridedSlice", "ConcatV2"}
+_MOVING_OPS = Trait.RESHAPE | {"Transpose", "StridedSlice", "ConcatV2", "IdentityN"}
 _NUDGES, _RANDOM_NUDGES = 2, 8
 _ULPS = 2
 _FIRST_SUSPECTS = 4
@@ -76,14 +76,16 @@ class Baselines:
                 f"with arrays for {names} in `verify.samples`, or put `allow_generated: true` in "
                 "the budget to accept figures from generated inputs."
             )
+        extra = _EXTRA_LOSSY_TRIALS if is_made_up else 0
+        measured = partial(Baseline, self, pair, dataset, probes or {}, moved, extra)
+        if pair.has_stand_ins:  # It is no longer the source that other artefacts are held to.
+            return measured()
         inputs = [(each.name, each.dims, *map(type, each.makers)) for each in pair.inputs]
         state = *source.held, *(each.fed for each in source.memories), *sorted(moved)
         key = *source.original.graph.tags, *source.outputs.items(), *inputs, state, is_made_up
-        key += (pair.has_stand_ins,)
-        found = None if pair.has_stand_ins else self._made.get(key)
+        found = self._made.get(key)
         if found is None or (probes and probes != found.probes):
-            extra = _EXTRA_LOSSY_TRIALS if is_made_up else 0
-            found = self._made[key] = Baseline(self, pair, dataset, probes or {}, moved, extra)
+            found = self._made[key] = measured()
         return found
 
 
@@ -421,6 +423,6 @@ def _coarsest(flat: FlatGraph) -> str:
 
 
 def _is_sigmoid(flat: FlatGraph, value: FlatEdge) -> bool:
-    while (op := flat.nodes[value.site].op) in _MOVING_OPS | {"IdentityN"}:
+    while (op := flat.nodes[value.site].op) in _MOVING_OPS:
         value = flat.inputs[value.site][value.port if op == "IdentityN" else 0]
     return op == "Sigmoid"

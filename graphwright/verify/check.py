@@ -13,9 +13,10 @@ from graphwright.graph.model import Model, Side
 from graphwright.verify.entries import Call, pair_entries, source_side
 from graphwright.verify.identity import changed_nodes, changed_outputs, needs_loading
 from graphwright.verify.options import VerifyOptions
-from graphwright.verify.verdict import DifferenceError, Verdict
+from graphwright.verify.verdict import VERIFIED, DifferenceError, Verdict
 
 if TYPE_CHECKING:  # Many models are never run, and these take time to import.
+    from graphwright.runners.measure import Cost
     from graphwright.verify.baseline import Baselines
     from graphwright.verify.runs import Runs
 
@@ -67,6 +68,10 @@ class Verifier:
         if is_wanted and (live := list(_live_training(output, claims))):
             return replace(verdict, rejection=f"still runs as in training: {listed(live)}")
         return verdict
+
+    def costs(self, verdict: Verdict) -> "dict[str, Cost | None]":
+        """Of the source and the latest output, if that passed and has samples."""
+        return self.runs.costs() if self.runs and verdict.kind in VERIFIED else {}
 
     def gated(self, verdict: Verdict, is_lossy: bool = False) -> Verdict:
         """No mode lets a lossy step past a budget that was not measured."""

@@ -7,7 +7,6 @@ from typing import cast
 
 from graphwright.errors import ModelError, UnverifiedError, did_you_mean
 from graphwright.graph.calls import forwarding_chain
-from graphwright.graph.model import Side
 from graphwright.graph.node import Edge
 from graphwright.graph.walks import downstream, upstream
 from graphwright.programs.assemble import assemble
@@ -25,7 +24,7 @@ from graphwright.verify.judge import Example, Finding, verdict_on
 from graphwright.verify.pair import Pair, make_pair
 from graphwright.verify.probes import pair_probes
 from graphwright.verify.regions import changed_part
-from graphwright.verify.stand_ins import around_what_cannot_run
+from graphwright.verify.stand_ins import around_what_cannot_run, is_handle
 from graphwright.verify.verdict import DifferenceError, Verdict, output_at_fault
 
 _ONLY_THE_PART = "Only the part of the graph that changed was run, as the rest is identical."
@@ -98,8 +97,8 @@ class Runs:
 
     def _run(self, call: Call) -> Iterator[Finding]:
         """Outputs that cannot be run are set aside, so that a fault in the rest still shows."""
-        entry = call.entry
-        if handles := [link for link in entry.outputs if _is_handle(call.source, link)]:
+        entry, main = call.entry, call.source.graph.main
+        if handles := [link for link in entry.outputs if is_handle(main.dtype(link.source))]:
             yield Finding(
                 doubt=f"Output {handles[0].label!r} is a handle, which cannot be compared. "
                 "Name the tensors to compare in `outputs`."
@@ -266,11 +265,6 @@ def _what_it_runs(call: Call) -> object:
         arguments = (repr(given.get(edge, edge)) for edge in chain[-1].arguments)
         found += [id(chain[-1].function), *arguments, *chain[-1].ports]
     return tuple(found)
-
-
-def _is_handle(side: Side, link: Link) -> bool:
-    dtype = side.graph.main.dtype(link.source)
-    return dtype is not None and dtype.kind == "opaque"
 
 
 def _clear_of_unsafe_ops(pair: Pair, links: list[Link]) -> list[Link]:

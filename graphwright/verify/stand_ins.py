@@ -8,6 +8,7 @@ op stays in place, with one seed on both sides.
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from graphwright.analysis.cone import cone_of, is_table
@@ -53,9 +54,9 @@ def around_what_cannot_run(call: Call) -> Call | None:
         output = _Opened(call.output, entry, 2)
     except ModelError:
         return None
-    unsafe = _twins(source, output, source.unsafe(), output.unsafe())
+    unsafe = _twins(source, output, source.unsafe, output.unsafe)
     random = _twins(source, output, source.random(), output.random())
-    if not (unsafe or random) or not len(unsafe) == len(source.unsafe()) == len(output.unsafe()):
+    if not (unsafe or random) or not len(unsafe) == len(source.unsafe) == len(output.unsafe):
         return None
     stand_ins = _StandIns(call, source, output)
     if not all(stand_ins.feed(first.node, second.node) for first, second in unsafe):
@@ -111,11 +112,12 @@ class _Opened:
                 if not (is_odd or has_dataflow_control(function)):
                     yield node.name, function
 
+    @cached_property
     def unsafe(self) -> list[_Found]:
         """Producers first. A node that uses a handle which cannot be made is one of them."""
         found: dict[str, Node] = {}
         for node in (node for node in topological(self.main) if node.name in self._needed):
-            handles = [edge for edge in self.main.data(node) if _is_handle(self.main.dtype(edge))]
+            handles = [edge for edge in self.main.data(node) if is_handle(self.main.dtype(edge))]
             if node.name not in self._fed and (
                 any(unsafe_nodes(self.graph, [node]))
                 or any(edge.node in found or self._is_filled_unsafely(edge) for edge in handles)
@@ -132,7 +134,7 @@ class _Opened:
         return any(unsafe_nodes(side.graph, upstream(side.graph.main, setup).values(), pinned))
 
     def random(self) -> list[_Found]:
-        unsafe = {each.node.name for each in self.unsafe()} | self._fed
+        unsafe = {each.node.name for each in self.unsafe} | self._fed
         nodes = (node for name, node in self._needed.items() if name not in unsafe)
         return [
             _Found(*each) for each in with_functions(self.graph, nodes) if is_random(each[1].op)
@@ -188,7 +190,7 @@ class _StandIns:
         if (node.name,) in source.in_loops or (twin.name,) in output.in_loops:
             return False
         pairs = list(zip(source.main.data(node), output.main.data(twin), strict=True))
-        handles = [each for each in pairs if _is_handle(source.main.dtype(each[0]))]
+        handles = [each for each in pairs if is_handle(source.main.dtype(each[0]))]
         if not self._are_the_same(handles):
             return False
         values = {at: each for at, each in enumerate(pairs) if each not in handles}
@@ -239,7 +241,7 @@ class _StandIns:
             )
 
 
-def _is_handle(dtype: DType | None) -> bool:
+def is_handle(dtype: DType | None) -> bool:
     return dtype is not None and dtype.kind == "opaque"
 
 
@@ -261,7 +263,7 @@ def _results(side: _Opened, node: Node) -> list[tuple[DType, Dims]]:
                 )
     return [
         (FLOAT32, ())
-        if (dtype := stated.get(port)) is None or _is_handle(dtype)
+        if (dtype := stated.get(port)) is None or is_handle(dtype)
         else (dtype, recorded_shape(side.graph, main, Edge(node.name, port)))
         for port in range(count)
     ]

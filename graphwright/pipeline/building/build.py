@@ -43,7 +43,7 @@ from graphwright.runtime.progress import stage
 from graphwright.runtime.sandbox import warm_up
 from graphwright.storage.scratch import scratch_folder
 from graphwright.verify.check import Verifier
-from graphwright.verify.verdict import VERIFIED, Verdict
+from graphwright.verify.verdict import Verdict
 
 _WORST_FIRST = ("different", "unverified", "approximate", "equivalent", "identical")
 
@@ -241,8 +241,7 @@ def _exact_part(
     """If precision was given up, what the recipe makes without its lossy steps."""
     if not any(claim.intent.is_lossy for claim in rewritten.claims):
         return None
-    steps = tuple(each for each in recipe.rewrites if not each.is_lossy)
-    exact = rewrite(source, recipe.model_copy(update={"rewrites": steps}))
+    exact = rewrite(source, recipe.without_lossy_rewrites())
     return _written(exact, name, scratch / "version" / "model")[1], exact.claims
 
 
@@ -250,7 +249,7 @@ def _record(built: Built, verdict: Verdict, verifier: Verifier) -> None:
     built.verification, built.verification_detail = verdict.kind, verdict.detail
     built.max_abs_error, built.rejection = verdict.max_abs_error, verdict.rejection
     with stage("measure"):
-        costs = verifier.runs.costs() if verifier.runs and verdict.kind in VERIFIED else {}
+        costs = verifier.costs(verdict)
     for name, size in ((SOURCE, built.bytes_before), (OUTPUT, built.bytes_after or 0)):
         built.measurements += measurements(name, verdict, size, costs.get(name))
 

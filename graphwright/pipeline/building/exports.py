@@ -154,16 +154,10 @@ def _candidate(export: str, position: int, tried: Tried) -> Candidate:
     )
 
 
-def placed(rows: list[Export], folder_uri: str | None) -> list[Export]:
-    """The rows to record. With no folder, the model is rejected and no export is published."""
-    recorded = []
-    for row in (each.copy() for each in rows):
-        if row["files"] and folder_uri is None:
-            row["status"], row["error"] = (
-                "rejected",
-                "it passed its own check, but its model is rejected",
-            )
-        elif row["files"]:
-            row["uri"] = f"{(folder_uri or '').rstrip('/')}/{row['files'][0]}"
-        recorded.append(row)
+def withheld(rows: list[Export]) -> list[Export]:
+    """The rows to record for a rejected model, none of whose exports is published."""
+    recorded = [each.copy() for each in rows]
+    for row in (each for each in recorded if each["files"]):
+        row["status"] = "rejected"
+        row["error"] = "it passed its own check, but its model is rejected"
     return recorded
